@@ -40,5 +40,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[fid,tensorboard,dev]"
+	$(BIN)/pip install --quiet --editable ".[fid,pretrained,tensorboard,dev]"
 	touch $@

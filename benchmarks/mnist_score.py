@@ -27,7 +27,7 @@ def course_score(model: Model, split: Split, draws: int = 4) -> float:
         x1 = split.images(rows).to(model.device)
         x0 = torch.from_numpy(random.standard_normal(x1.shape, dtype=np.float32)).to(x1)
         t = torch.from_numpy(times[batch]).to(x1)
-        label = torch.from_numpy(np.where(dropped[batch], model.label(None), split.labels[rows]))
+        label = torch.from_numpy(np.where(dropped[batch], len(model.classes), split.labels[rows]))
         s = t / (2 - t)
         error = model.flow(interpolate(x0, x1, s), s, label.to(model.device)) - (x1 - x0)
         total += float((error.square().mean((1, 2, 3)) / (2 - t) ** 2).sum())

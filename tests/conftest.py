@@ -2,9 +2,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from repositories import write_diffusers, write_pixnerd, write_torchcfm
 from stubs import write_bars
 
 import flowmatch as fm
+from benchmarks.digit_reader import train_reader
+from flowmatch.data import open_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -37,3 +40,26 @@ def bars_run(bars_file, tmp_path_factory):
     run = tmp_path_factory.mktemp("run") / "bars"
     fm.train(bars_file, run, steps=300, batch_size=16)
     return run
+
+
+@pytest.fixture(scope="session")
+def pixnerd_folder(tmp_path_factory):
+    return write_pixnerd(tmp_path_factory.mktemp("pixnerd"))
+
+
+@pytest.fixture(scope="session")
+def diffusers_folder(tmp_path_factory):
+    return write_diffusers(tmp_path_factory.mktemp("diffusers"))
+
+
+@pytest.fixture(scope="session")
+def torchcfm_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("torchcfm") / "cfm_cifar10_weights_step_9.pt"
+    write_torchcfm(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def reader():
+    """A classifier of real digits that shares nothing with the flow models."""
+    return train_reader(open_data("mnist-5k").train, steps=400)

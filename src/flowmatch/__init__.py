@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flowmatch.commands.demonstration import demo as demo
+    from flowmatch.commands.denoising import denoise as denoise
     from flowmatch.commands.describing import info as info
+    from flowmatch.commands.editing import edit as edit
     from flowmatch.commands.evaluating import evaluate as evaluate
     from flowmatch.commands.generating import sample as sample
+    from flowmatch.commands.illusions import anagram as anagram
+    from flowmatch.commands.illusions import hybrid as hybrid
     from flowmatch.commands.loading import load as load
     from flowmatch.commands.training import train as train
     from flowmatch.core.errors import DivergedError as DivergedError
@@ -24,6 +28,10 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "demo": "commands.demonstration",
+    "denoise": "commands.denoising",
+    "edit": "commands.editing",
+    "anagram": "commands.illusions",
+    "hybrid": "commands.illusions",
     "info": "commands.describing",
     "evaluate": "commands.evaluating",
     "sample": "commands.generating",

@@ -1,9 +1,12 @@
 """`flowmatch demo`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from flowmatch.commands.generating import sample
+from flowmatch.commands.illusions import anagram, hybrid
 from flowmatch.commands.image_folder import GRID_FILE
 from flowmatch.commands.loading import load
 from flowmatch.commands.training import train
@@ -15,15 +18,27 @@ from flowmatch.core.files import PathLike
 class DemoResult:
     model: Path
     samples: Path
+    anagrams: Path
+    hybrids: Path
     report: Path | None
 
 
 def demo(
     out: PathLike = "runs/demo", *, minutes: float = 2, device: str | None = None, observe: Observer = ignore
 ) -> DemoResult:
-    """Train on the 5,000 bundled digits, then draw each digit eight times. Nothing is downloaded."""
+    """Train on the 5,000 bundled digits, draw each one, and make two illusions. Nothing is downloaded."""
     run = train("mnist-5k", out, minutes=minutes, device=device, observe=observe)
-    samples = run.model.parent / "samples"
-    if not (samples / GRID_FILE).exists():
-        sample(load(run.model, device=device), count=80, out=samples, overwrite=True, observe=observe)
-    return DemoResult(run.model, samples / GRID_FILE, run.report)
+    model, folder = load(run.model, device=device), run.model.parent
+    pictures = (
+        folder / "samples" / GRID_FILE,
+        *(folder / name / "animation.gif" for name in ("anagram", "hybrid")),
+    )
+    makers: tuple[Callable[..., object], ...] = (
+        partial(sample, count=80),
+        partial(anagram, prompt=["2", "5"], count=8),
+        partial(hybrid, prompt=["0", "7"], count=8),
+    )
+    for picture, make in zip(pictures, makers, strict=True):
+        if not picture.exists():
+            make(model, out=picture.parent, overwrite=True, observe=observe)
+    return DemoResult(run.model, pictures[0], pictures[1], pictures[2], run.report)

@@ -3,8 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from flowmatch.commands.loading import BUNDLED_MODELS, MODEL_FILE, locate_model
-from flowmatch.commands.run_folder import CONFIG_FILE, METRICS_FILE
+from flowmatch.commands.loading import BUNDLED_MODELS, is_model_path, is_our_file, load, locate_model
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
@@ -25,22 +24,26 @@ def info(
     if not _is_model(source):
         summary = describe_data(source, classes=classes, value_range=value_range, observe=observe)
         return {"kind": "data", "name": summary.name, "images": summary.images} | asdict(summary)
-    card, parameters = Card.read(locate_model(source))
-    return {"kind": "model", "parameters": parameters} | card.model_dump(mode="json")
+    if is_our_file(path := locate_model(source)):
+        card, parameters = Card.read(path)
+    else:
+        model = load(path, device="cpu")
+        card, parameters = model.card, sum(weight.numel() for weight in model.flow.parameters())
+    settings = card.model_dump(mode="json", exclude={"architecture": {"times"}})
+    return {"kind": "model", "parameters": parameters} | settings
 
 
 def _is_model(source: PathLike) -> bool:
     path = user_path(source)
     if path.exists():
-        is_run = (path / CONFIG_FILE).is_file() and (path / METRICS_FILE).is_file()
-        return path.suffix == ".safetensors" or (path / MODEL_FILE).is_file() or is_run
+        return is_model_path(path)
     if source in BUNDLED_MODELS or source in BUILT_IN_NAMES or parse_generator(str(source)):
         return source in BUNDLED_MODELS
     if not (isinstance(source, str) and hub.looks_like_hub_id(source)):
         names = ", ".join([*BUNDLED_MODELS, *BUILT_IN_NAMES])
         raise UserError(f"There is no model or data at {source}. Give a path, a Hub id, or one of: {names}.")
     try:
-        locate_model(source)
+        hub.download(source, kind="model", patterns=["config.json"])
     except UserError:
         return False
     return True

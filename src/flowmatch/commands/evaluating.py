@@ -10,7 +10,6 @@ from flowmatch.core.devices import batches, pick_device
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.core.specs import positive
 from flowmatch.data import describe_data, open_data
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
@@ -68,8 +67,6 @@ def evaluate(
     )
     if scoring.among(SAMPLE_METRICS):
         scoring = scoring.updated({"samples": count})
-    if batch_size is not None:
-        positive("The batch size", batch_size)
     if not isinstance(model, Model) and is_image_folder(model):
         return _evaluate_folder(user_path(model), data, scoring, value_range, device, observe)
 

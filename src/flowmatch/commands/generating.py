@@ -8,16 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from flowmatch.commands.image_folder import ANIMATION_FILE, GRID_FILE, ImageFolder
+from flowmatch.commands.image_folder import ImageFolder
+from flowmatch.commands.inputs import prompt_list, require_images
 from flowmatch.commands.loading import as_model
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.fields import Condition, Span
-from flowmatch.core.files import PathLike, user_path, write_atomically
-from flowmatch.core.specs import positive
+from flowmatch.core.files import PathLike, user_path
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
-from flowmatch.models.model import as_list
 from flowmatch.reports.pictures import gif, sheet
 
 _ANIMATED_IMAGES = 20
@@ -59,9 +58,10 @@ def sample(
     not kept, and the result says where they are.
 
     Args:
-        prompt: One or more class names or indices, which take turns. By default the model's classes do;
-            `[None]` asks for no class.
-        count: The total. By default as many as `noise` has rows, or about 16 in whole turns.
+        prompt: One or more texts, class names or indices, which take turns. By default the model's classes
+            do; `[None]` asks for no class.
+        count: The total. By default as many as `noise` has rows, or about 16 in whole turns; for a
+            text model, one for each prompt.
         noise: Your own starting points (count, *model.shape), in place of those of `seed`.
         solver: "euler", "midpoint", "heun", "ab2" or "dopri5".
         shift: Above 1, steps are shorter near the noise.
@@ -71,18 +71,13 @@ def sample(
         animate: With `out`, also write the first images' trajectories, each beside its running estimate.
     """
     model = as_model(model)
-    prompts = model.prompts if prompt is None else as_list(prompt)
-    if not prompts:
-        raise UserError("The list of prompts is empty. Give at least one, or None.")
+    prompts = model.prompts if prompt is None else prompt_list(prompt)
     if noise is not None:
         count = len(noise) if count is None else count
         if noise.shape != (count, *model.shape):
             raise UserError(f"The noise must have shape {(count, *model.shape)}, not {tuple(noise.shape)}.")
     elif count is None:
-        count = len(prompts) * -(-16 // len(prompts))
-    positive("The count", count)
-    if batch_size is not None:
-        positive("The batch size", batch_size)
+        count = len(prompts) * -(-(1 if model.text else 16) // len(prompts))
     changes = {"steps": steps, "solver": solver, "shift": shift}
     sampler = model.sampler.updated(changes | {"guidance": guidance, "guidance_interval": guidance_interval})
     generation = Generation(model, prompts, count, sampler, seed, negative_prompt, noise, batch_size)
@@ -90,18 +85,12 @@ def sample(
         if animate:
             raise UserError("An animation is a file, so it needs `out`.")
         return generation.samples(observe)
-    if len(model.shape) != 3 or model.shape[0] not in (1, 3):
-        raise UserError(f"Samples of shape {model.shape} are not images, so they cannot be written as PNG.")
+    require_images(model)
     return _write(generation, ImageFolder(user_path(out), overwrite), animate, observe)
 
 
 def _write(generation: Generation, folder: ImageFolder, animate: bool, observe: Observer) -> WrittenSamples:
-    made_by = generation.model.training
-    recipe = generation.sampler.model_dump() | {
-        "model": made_by and f"{made_by.data}, {made_by.steps} steps",
-        "seed": generation.seed if generation.noise is None else None,
-        "negative_prompt": generation.negative,
-    }
+    recipe = generation.recipe
     stride = -(-generation.sampler.steps // _ANIMATED_STEPS)
     trajectory: dict[int, list[Tensor]] = defaultdict(list)
     evaluations = 0
@@ -113,8 +102,9 @@ def _write(generation: Generation, folder: ImageFolder, animate: bool, observe: 
             evaluations = max(evaluations, calls)
             for row, image in zip(rows, state.x, strict=True):
                 folder.add(image, recipe | {"index": row, "prompt": generation.prompt(row)})
-    folder.write_grid(len(generation.prompts))
-    animation = folder.folder / ANIMATION_FILE if animate else None
-    if animation:
-        write_atomically(animation, gif([sheet(torch.cat(parts), 4) for parts in trajectory.values()]))
-    return WrittenSamples(folder.count, evaluations, folder.images, folder.folder / GRID_FILE, animation)
+    grid, frames = (
+        folder.write_grid(len(generation.prompts)),
+        [sheet(torch.cat(parts), 4) for parts in trajectory.values()],
+    )
+    animation = folder.write("trajectory.gif", gif(frames)) if animate else None
+    return WrittenSamples(folder.count, evaluations, folder.images, grid, animation)

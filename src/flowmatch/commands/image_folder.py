@@ -1,9 +1,12 @@
 """The folder that generated images go to."""
 
+import io
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -11,12 +14,13 @@ from torch import Tensor
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import RESULTS_MARKER, write_atomically
 from flowmatch.reports.pictures import columns_for, png, sheet
+from flowmatch.reports.plates import Plate
 
 GRID_FILE = "grid.png"
-ANIMATION_FILE = "trajectory.gif"
 GRID_IMAGES = 256
 
 _RECIPE_KEY = "flowmatch"
+_RESULT_FILE = re.compile(r"(grid|sheet|updates|trajectory)\.png|(trajectory|animation)\.gif|view-\d+\.npy")
 
 
 class ImageFolder:
@@ -31,31 +35,44 @@ class ImageFolder:
         found = [path for path in found if not path.name.startswith(".")]
         if foreign := [path.name for path in found if not _is_ours(path)]:
             raise UserError(f"{self.images} holds other files, such as {foreign[0]}. Choose another --out.")
-        self._earlier = found + [
-            path for name in (GRID_FILE, ANIMATION_FILE) if (path := folder / name).exists()
-        ]
+        self._earlier = found + [path for path in folder.glob("*") if _RESULT_FILE.fullmatch(path.name)]
         if self._earlier and not overwrite:
             raise UserError(f"{folder} holds earlier results. Choose another --out, or add --overwrite.")
 
-    def add(self, image: Tensor, recipe: Mapping[str, object]) -> None:
+    def add(self, image: Tensor, recipe: Mapping[str, object], in_grid: Tensor | None = None) -> None:
         """Write the next image, with how it was made. Earlier results stay until there is a new one."""
         if not self.count:
             self.images.mkdir(parents=True, exist_ok=True)
             # Only a folder that holds nothing else may be hidden from a data set around it.
-            ours = {self.images.name, GRID_FILE, ANIMATION_FILE}
-            alone = all(path.name in ours or path.name.startswith(".") for path in self.folder.iterdir())
+            ours = {self.images, *self._earlier}
+            alone = all(path in ours or path.name.startswith(".") for path in self.folder.iterdir())
             ((self.folder if alone else self.images) / RESULTS_MARKER).touch()
         while self._earlier:
             self._earlier.pop().unlink()
-        content = png(image, {_RECIPE_KEY: json.dumps(recipe)})
+        content = png(image, {_RECIPE_KEY: json.dumps(recipe, default=int)})
         (self.images / f"{self.count:06d}.png").write_bytes(content)
         self.count += 1
         if len(self._shown) < GRID_IMAGES:
-            self._shown.append(image)
+            self._shown.append(image if in_grid is None else in_grid)
 
-    def write_grid(self, prompts: int) -> None:
+    def write_grid(self, prompts: int) -> Path:
         grid = sheet(torch.stack(self._shown), columns_for(len(self._shown), prompts))
-        write_atomically(self.folder / GRID_FILE, png(grid))
+        return self.write(GRID_FILE, png(grid))
+
+    def write_sheet(self, plate: Plate, name: str = "sheet.png") -> Path:
+        return self.write(name, png(plate.picture()))
+
+    def write_permutations(self, orders: Sequence[np.ndarray]) -> None:
+        """Each view's order of pixels, without which a shuffled image cannot be read."""
+        for number, order in enumerate(orders, 1):
+            file = io.BytesIO()
+            np.save(file, order.astype(np.int32))
+            self.write(f"view-{number}.npy", file.getvalue())
+
+    def write(self, name: str, content: bytes) -> Path:
+        assert _RESULT_FILE.fullmatch(name), "--overwrite would not know this file"
+        write_atomically(self.folder / name, content)
+        return self.folder / name
 
 
 def _is_ours(path: Path) -> bool:

@@ -4,14 +4,21 @@ from importlib.resources import files
 from pathlib import Path
 
 from flowmatch.core import hub
-from flowmatch.core.devices import pick_device, pick_precision
+from flowmatch.core.devices import inference_precision, pick_device, pick_precision
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.tensor_files import is_foreign
+from flowmatch.data import parse_size
 from flowmatch.models import Model
 from flowmatch.nets import Factory, factory_for
+from flowmatch.pretrained import ADAPTERS, Options, read_pretrained
+from flowmatch.pretrained.checkpoints import SUFFIXES
+from flowmatch.pretrained.pixnerd.loading import CHECKPOINT
 
 MODEL_FILE = "model.safetensors"
 BUNDLED_MODELS = ("digits",)
+
+_PRETRAINED_MARKS = (CHECKPOINT, "model_index.json", "unet", "diffusion_pytorch_model.*")
 
 
 def load(
@@ -19,19 +26,45 @@ def load(
     *,
     network: Factory | str | None = None,
     device: str | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    more_tokens: bool = False,
+    text_encoder: PathLike | None = None,
 ) -> Model:
-    """Open a run folder, a .safetensors file, "digits" or a Hub id; an existing path wins.
+    """Open a run folder, a model file, "digits", or a Hub repository by id or folder; an existing path wins.
 
     Args:
         network: For a model with its own network, the function or class that makes it.
         device: "cpu", "cuda", "cuda:1" or "mps". By default the first of CUDA, MPS and the CPU.
-        precision: Of the network. "bfloat16" is faster where it is native, and rounds more.
+        precision: Of the network: "float32", or "bfloat16", which is faster where it is native and rounds
+            more. By default float32, but from 10 million parameters bfloat16 where it is native.
+        size: For PixNerd, the images' size in place of 512, which it draws by scaling its patches.
+        more_tokens: For PixNerd, draw `size` with more or fewer patches instead.
+        text_encoder: For PixNerd, a folder or Hub id in place of Qwen/Qwen3-1.7B.
     """
     target = pick_device(device)
-    factory = factory_for(network)
-    model = Model.read(locate_model(source), factory, pick_precision(precision, target))
-    model.flow.to(target)
+    options = Options(
+        target,
+        None if precision is None else pick_precision(precision, target),
+        None if size is None else parse_size(size),
+        more_tokens,
+        None if text_encoder is None else str(text_encoder),
+    )
+    factory, path = factory_for(network), locate_model(source, options)
+    if is_our_file(path):
+        model = Model.read(path, factory)
+    elif factory:
+        raise UserError(f"{source} brings its own network. Leave out --network.")
+    else:
+        model = read_pretrained(path, options)
+    if options.size not in (None, model.shape[1:]):
+        raise UserError(
+            f"This model makes only {'x'.join(map(str, model.shape[1:]))} images. Leave out --size."
+        )
+    if (more_tokens or text_encoder) and not model.text:
+        raise UserError("--more-tokens and --text-encoder are for PixNerd alone. Leave them out.")
+    parameters = sum(weight.numel() for weight in model.flow.parameters())
+    model.flow.to(target).precision = inference_precision(options.precision, parameters, target)
     return model
 
 
@@ -39,15 +72,27 @@ def as_model(model: Model | PathLike, device: str | None = None) -> Model:
     return model if isinstance(model, Model) else load(model, device=device)
 
 
+def is_our_file(path: Path) -> bool:
+    """Whether what `locate_model` found is a flowmatch model, or at least no other kind."""
+    return path.is_file() and (
+        not is_foreign(path, "model") if path.suffix == ".safetensors" else path.suffix not in SUFFIXES
+    )
+
+
+def is_model_path(path: Path) -> bool:
+    """Whether an existing `path` is meant as a model or a run, and not as images."""
+    if path.is_file():
+        return path.suffix in SUFFIXES
+    return (path / MODEL_FILE).exists() or _is_run(path) or _is_pretrained(path)
+
+
 def is_image_folder(source: PathLike) -> bool:
-    """Whether `source` is a folder or a zip that is neither a model nor a run."""
     path = user_path(source)
-    if path.is_dir():
-        return not any((path / name).exists() for name in (MODEL_FILE, "config.json"))
-    return path.suffix.lower() == ".zip"
+    return not is_model_path(path) if path.is_dir() else path.suffix.lower() == ".zip"
 
 
-def locate_model(source: PathLike) -> Path:
+def locate_model(source: PathLike, options: Options | None = None) -> Path:
+    """Our model file, or the file or folder of a pretrained model, downloaded if need be."""
     path = user_path(source)
     if not path.exists():
         if source in BUNDLED_MODELS:
@@ -57,9 +102,29 @@ def locate_model(source: PathLike) -> Path:
                 f"There is no model at {source}. Give a run folder, a .safetensors file, "
                 f"{', '.join(BUNDLED_MODELS)}, or a Hub id."
             )
-        path = hub.download(source, kind="model", patterns=[MODEL_FILE])
-    if not path.is_dir():
+        path = _download(source, options or Options(pick_device()))
+    if not path.is_dir() or _is_pretrained(path):
         return path
     if not (path / MODEL_FILE).is_file():
         raise UserError(f"{source} holds no {MODEL_FILE}. A run writes one with its first checkpoint.")
     return path / MODEL_FILE
+
+
+def _download(repository: str, options: Options) -> Path:
+    """The settings come first, so that a repository which cannot be used costs no large download."""
+    configs = hub.download(repository, kind="model", patterns=["model_index.json", "*config.json"])
+    for adapter in ADAPTERS:
+        if path := adapter.fetch(repository, configs, options):
+            return path
+    config = configs / "config.json"
+    if config.is_file() and b'"plan"' not in config.read_bytes():
+        raise UserError(f"{repository} is neither a flowmatch model nor a diffusion model on pixels.")
+    return hub.download(repository, kind="model", patterns=[MODEL_FILE])
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and (folder / "metrics.jsonl").is_file()
+
+
+def _is_pretrained(folder: Path) -> bool:
+    return any(any(folder.glob(mark)) for mark in _PRETRAINED_MARKS)

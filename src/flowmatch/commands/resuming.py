@@ -2,10 +2,11 @@
 
 import hashlib
 import shlex
+from pathlib import Path
 
 import numpy as np
 
-from flowmatch.commands.loading import locate_model
+from flowmatch.commands.loading import load, locate_model
 from flowmatch.commands.run_folder import RunConfig, RunFolder
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PathLike
@@ -13,6 +14,7 @@ from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising
 from flowmatch.models import Model
 from flowmatch.nets import Custom, Factory
+from flowmatch.pretrained.checkpoints import SUFFIXES
 from flowmatch.training.request import Request
 
 _BUDGET = {"minutes", "steps"}
@@ -60,14 +62,31 @@ def read_parent(
         if not (stored and stored.parent and independent):
             raise
         path = None
-    digest = None if path is None else hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = None if path is None else _digest(path)
     if stored and digest != stored.parent and (path or not independent):
         remedy = "Leave out --from" if independent or not stored.parent else "Give --from its first model"
         raise UserError(
             f"{folder.path} began with other weights: --from gives another model. "
             f"{remedy} to resume it, or choose another --out."
         )
-    return (Model.read(path, factory) if path and not independent else None), digest
+    parent = load(path, network=factory, device="cpu") if path and not independent else None
+    if parent and parent.text:
+        raise UserError(
+            "A text-to-image model cannot be fine-tuned here: training knows classes, not captions."
+        )
+    return parent, digest
+
+
+def _digest(path: Path) -> str:
+    """Of a model file, or of the weights in a pretrained model's folder."""
+    files = (
+        [path] if path.is_file() else [file for file in path.rglob("*") if file.suffix in (*SUFFIXES, ".bin")]
+    )
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        with file.open("rb") as content:
+            hashlib.file_digest(content, lambda: digest)
+    return digest.hexdigest()
 
 
 def require_same_data(folder: RunFolder, stored: RunConfig, data: ImageSet) -> None:

@@ -85,6 +85,10 @@ class RunFolder:
     def preview(self, step: int) -> Path:
         return self.path / "previews" / f"{step:07d}.png"
 
+    def stage(self, number: int) -> Path:
+        """The model as it was after that many stages of a recipe that has several."""
+        return self.path / "stages" / f"{number:02d}.safetensors"
+
     def read_config(self) -> RunConfig | None:
         """The stored run, or None if there is room for a new one. Changes nothing."""
         document = read_marker(self.path, CONFIG_FILE, "run", "plan", FORMAT)

@@ -13,10 +13,15 @@ from flowmatch.core.events import Observer, Progress
 from flowmatch.core.signals import deferred_stop
 from flowmatch.models import Model, Provenance
 from flowmatch.sampling.sampler import Sampler
+from flowmatch.training.course_recipes import COURSE_RECIPES
 from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
 
-DEFAULT_GUIDANCE = 2.0
+
+def _default_sampler(recipe: str, guided: bool) -> Sampler:
+    if recipe in COURSE_RECIPES:
+        return Sampler(solver="euler", shift=2, steps=300 if guided else 50, guidance=5 if guided else 1)
+    return Sampler(guidance=2 if guided else 1)
 
 
 @dataclass
@@ -48,7 +53,7 @@ class Run:
             data.classes,
             unconditional=unconditional,
             pixels=self.trainer.data.in_range,
-            sampler=Sampler(guidance=DEFAULT_GUIDANCE if data.classes and unconditional else 1),
+            sampler=_default_sampler(self.config.request.recipe, bool(data.classes) and unconditional),
             architecture=self.config.plan.architecture,
             training=Provenance(
                 data=data.name,
@@ -92,8 +97,12 @@ class Run:
                 recent.append(step)
                 if step.loss is not None:
                     loss = step.loss if math.isnan(loss) else loss + 0.02 * (step.loss - loss)
-                last = step.number == recipe.steps
-                if last or step.number % LOG_INTERVAL == 0:
+                last, stage = step.number == recipe.steps, recipe.stages_done(step.number)
+                ends_stage = stage > recipe.stages_done(step.number - 1)
+                if ends_stage and recipe.stages > 1:
+                    self.folder.stage(stage).parent.mkdir(exist_ok=True)
+                    self.model.save(self.folder.stage(stage))
+                if ends_stage or step.number % LOG_INTERVAL == 0:
                     values = self._summary(recent)
                     if previews and (last or step.number % workload.preview_interval == 0):
                         values |= preview(self.model, trainer, workload, self.folder.preview(step.number))

@@ -32,6 +32,11 @@ def pick_precision(name: str | None, device: torch.device) -> Precision:
     return cast(Precision, name)
 
 
+def inference_precision(asked: Precision | None, parameters: float, device: torch.device) -> Precision:
+    """Small networks are quick anyway, and in float32 their results are the same on every machine."""
+    return pick_precision(asked or (None if parameters >= 10_000_000 else "float32"), device)
+
+
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8

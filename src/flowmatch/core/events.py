@@ -1,7 +1,7 @@
 """What long work tells its caller. Showing it is the caller's business."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,8 @@ Observer = Callable[[Progress | Notice], None]
 
 def ignore(event: Progress | Notice) -> None:
     """The observer that shows nothing."""
+
+
+def renamed(observe: Observer, task: str) -> Observer:
+    """`observe`, with all progress shown as that of `task`."""
+    return lambda event: observe(replace(event, task=task) if isinstance(event, Progress) else event)

@@ -1,7 +1,7 @@
 """The path from noise (t = 0) to data (t = 1), and the velocity fields that follow it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ FieldMaker = Callable[[Sequence[Condition]], Field]
 
 Span = tuple[float, float]
 """A closed interval of times."""
+
+Time = TypeVar("Time", float, Tensor)
 
 
 class State(NamedTuple):
@@ -35,6 +37,11 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
 def interpolate(x0: Tensor, x1: Tensor, t: Tensor | float) -> Tensor:
     """x_t = (1 - t) x0 + t x1, for one time or one per row."""
     return torch.lerp(x0, x1, per_row(t, x1)) if isinstance(t, Tensor) else torch.lerp(x0, x1, t)
+
+
+def shift_time(u: Time, shift: float) -> Time:
+    """u / (u + shift (1 - u)), which keeps 0 and 1. A shift of 1 / `shift` undoes it."""
+    return u / (u + shift * (1 - u))
 
 
 def estimate(x: Tensor, t: float, v: Tensor) -> Tensor:

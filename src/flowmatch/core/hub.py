@@ -24,12 +24,14 @@ def looks_like_hub_id(text: str) -> bool:
     return not (_USUAL_FOLDER.fullmatch(owner) or _FILE_SUFFIX.search(name) or Path(owner).exists())
 
 
-def download(repo_id: str, *, kind: Literal["model", "dataset"], patterns: list[str]) -> Path:
+def download(
+    repo_id: str, *, kind: Literal["model", "dataset"], patterns: list[str], revision: str | None = None
+) -> Path:
     """The local folder with the repository's files that match `patterns`, fetched unless already cached."""
     from huggingface_hub import errors, snapshot_download
 
     try:
-        return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=patterns))
+        return Path(snapshot_download(repo_id, repo_type=kind, allow_patterns=patterns, revision=revision))
     except errors.GatedRepoError as error:
         raise UserError(
             f"The {kind} {repo_id} is gated. Accept its terms on Hugging Face, then run `hf auth login`."

@@ -26,6 +26,15 @@ def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[Any, dict[s
     return read_header(path, kind, newest_format)[0], safetensors.torch.load_file(path)
 
 
+def is_foreign(path: Path, kind: str) -> bool:
+    """Whether it is a sound safetensors file that `write_tensors` did not write as this `kind`."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            return f"flowmatch.{kind}" not in (file.metadata() or {})
+    except safetensors.SafetensorError:
+        return False
+
+
 def read_header(path: Path, kind: str, newest_format: int) -> tuple[Any, int]:
     """The header, and how many numbers the tensors hold, without loading them."""
     try:

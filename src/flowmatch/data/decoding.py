@@ -17,8 +17,6 @@ from flowmatch.data.levels import ValueRange, check_range, quantize
 from flowmatch.data.limits import MAX_PIXELS
 from flowmatch.data.sizes import Fit, Size, Target, parse_size
 
-BACKGROUND = "white"
-
 # Pillow only recognises these, or hands them to another program.
 _NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 # Formats with a signature strong enough to trust in a file of any name. Trying them first is also faster.
@@ -48,21 +46,26 @@ class Decoded(NamedTuple):
 
 
 def read_image(
-    path: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Image.Image,
     size: int | str | Size | None = None,
     channels: int | None = None,
     fit: Fit = "crop",
     value_range: ValueRange | None = None,
+    background: str = "white",
 ) -> Tensor:
-    """An image file as (C, H, W) float32 in [-1, 1], decoded exactly as training images are."""
-    target = Target(None if size is None else parse_size(size), channels, fit)
+    """A file or a Pillow image as (C, H, W) float32 in [-1, 1], decoded as training images are."""
+    target = Target(None if size is None else parse_size(size), channels, fit, background)
+    if isinstance(source, Image.Image):
+        orientation = source.getexif().get(ExifTags.Base.Orientation)
+        levels = conform(_in_eight_bits(source, check_range(value_range), "The image"), target, orientation)
+        return from_levels(torch.from_numpy(levels.copy()))
     try:
-        with user_path(path).open("rb") as file:
-            decoded = decode(file, target, check_range(value_range), str(path))
+        with user_path(source).open("rb") as file:
+            decoded = decode(file, target, check_range(value_range), str(source))
     except (OSError, UnreadableError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
-            f"Cannot read {path}: {reason}. Give the path of an image, such as a JPEG."
+            f"Cannot read {source}: {reason}. Give the path of an image, such as a JPEG."
         ) from error
     return from_levels(torch.from_numpy(decoded.levels.copy()))
 
@@ -140,7 +143,7 @@ def conform(
         image = image.convert(mode)
     height, width = target.size or (image.height, image.width)
     if alpha is not None or image.size != (width, height):
-        canvas = Image.new(mode, (width, height), BACKGROUND)
+        canvas = Image.new(mode, (width, height), target.background)
         canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2), alpha)
         image = canvas
     return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1).transpose(2, 0, 1)

@@ -43,6 +43,7 @@ class Target:
     size: Size | None = None
     channels: int | None = None
     fit: Fit = "crop"
+    background: str = "white"
 
     def __post_init__(self) -> None:
         if self.channels not in (None, 1, 3):

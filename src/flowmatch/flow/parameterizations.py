@@ -60,10 +60,22 @@ def bounded(deviation: float = 0.5) -> Parameterization:
     return lambda t: unclipped(t)._replace(bounded=True)
 
 
+def angular(t: Tensor) -> Prediction:
+    """The "v" of diffusion models: the rate at which x_t, scaled to unit length, turns towards the noise.
+
+    Reference: Progressive Distillation for Fast Sampling of Diffusion Models (Salimans and Ho, 2022).
+    """
+    length = torch.hypot(t, 1 - t)
+    return Prediction(p=(t - 1) / length, q=t / length)
+
+
 PARAMETERIZATIONS: dict[str, Callable[..., Parameterization]] = {
     "clean": lambda: lambda t: Prediction(p=1.0, q=0.0),
     "velocity": lambda: lambda t: Prediction(p=1.0, q=-1.0),
     "noise": lambda: lambda t: Prediction(p=0.0, q=1.0),
     "preconditioned": preconditioned,
     "bounded": bounded,
+    "angular": lambda: angular,
+    # The velocity of a flow to pixels in [0, 1], less its constant 1/2.
+    "course": lambda: lambda t: Prediction(p=0.5, q=-1.0),
 }

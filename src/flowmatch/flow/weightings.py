@@ -40,6 +40,16 @@ def inverse_variance(tau: float) -> Weighting:
     return lambda t: prior + snr(t)
 
 
+def constant(weight: float) -> Weighting:
+    positive("The weight of 'constant'", weight)
+    return lambda t: weight * ones_like(t)
+
+
+def course(t: Tensor) -> Tensor:
+    """The loss is then the squared error of the velocity of a flow to pixels in [0, 1]."""
+    return ((1 + t) / (2 * (1 - t))) ** 2
+
+
 WEIGHTINGS: dict[str, Callable[..., Weighting]] = {
     "clean": lambda: ones_like,
     "velocity": lambda: power(2),
@@ -52,4 +62,6 @@ WEIGHTINGS: dict[str, Callable[..., Weighting]] = {
     "sqrt-snr": lambda: lambda t: t / (1 - t),
     "p2": lambda: lambda t: snr(t) / (1 + snr(t)),
     "inverse-variance": inverse_variance,
+    "constant": constant,
+    "course": lambda: course,
 }

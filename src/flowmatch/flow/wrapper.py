@@ -33,7 +33,9 @@ class Flow(nn.Module):
 
     @property
     def span(self) -> Span:
-        """The times at which the velocity is well conditioned."""
+        """The times at which the velocity is well conditioned, unless the network states its own."""
+        if own := getattr(self.network, "valid_times", None):
+            return own
         ends = torch.tensor([0.0, 1.0])
         prediction = self.prediction(ends)
         at_noise, at_data = prediction.determinant(ends).tolist()

@@ -34,6 +34,7 @@ class Card(Settings):
     noise_scale: Literal[1] = 1
     sampler: Sampler
     training: Provenance | None
+    only_time: Annotated[float, Field(ge=0, lt=1)] | None = None
 
     @staticmethod
     def read(path: Path) -> tuple["Card", int]:

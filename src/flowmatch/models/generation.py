@@ -10,11 +10,12 @@ from torch import Tensor
 from flowmatch.core.devices import batches, rows_per_batch
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, Progress, ignore
-from flowmatch.core.fields import Condition, Field, State
+from flowmatch.core.fields import Condition, State
 from flowmatch.core.randomness import seeded_noise
+from flowmatch.core.specs import positive
 from flowmatch.models.model import Model
-from flowmatch.sampling.sampler import Sampler, integrate
-from flowmatch.sampling.terms import Term, combine, guide
+from flowmatch.sampling.engine import Engine, Technique, from_noise
+from flowmatch.sampling.sampler import Sampler
 
 
 class Frame(NamedTuple):
@@ -38,17 +39,35 @@ class Generation:
     negative: Condition = None
     noise: Tensor | None = None
     batch_size: int | None = None
+    technique: Technique = from_noise
 
     def __post_init__(self) -> None:
+        self.model.require_flow()
+        if self.batch_size is not None:
+            positive("The batch size", self.batch_size)
+        positive("The count", self.count)
         guided = self.sampler.guidance != 1
-        if guided and not self.model.classes:
+        if guided and not self.model.conditional:
             raise UserError(
                 "This model has no classes, so there is nothing to guide. Leave the guidance at 1."
             )
         if self.negative is not None and not guided:
             raise UserError("A negative prompt has no effect at guidance 1. Raise the guidance.")
-        for condition in [*self.prompts, self.negative] if guided else self.prompts:
-            self.model.label(condition)
+        self.model.labels([*self.prompts, self.negative] if guided else self.prompts)
+
+    @property
+    def rows_per_batch(self) -> int:
+        return self.batch_size or rows_per_batch(self.model.shape, self.model.device)
+
+    @property
+    def recipe(self) -> dict[str, object]:
+        """How its samples are made, for their files to record."""
+        seed = self.seed if self.noise is None else None
+        return self.sampler.model_dump() | {
+            "model": self.model.name,
+            "seed": seed,
+            "negative_prompt": self.negative,
+        }
 
     def prompt(self, row: int) -> Condition:
         return self.prompts[row % len(self.prompts)]
@@ -56,29 +75,20 @@ class Generation:
     def frames(self, observe: Observer = ignore) -> Iterator[Frame]:
         """Every step of every batch. A batch's last frame is at t = 1, and holds its samples."""
         model = self.model
-        for rows in batches(self.count, self.batch_size or rows_per_batch(model.shape, model.device)):
+        for rows in batches(self.count, self.rows_per_batch):
             x0 = seeded_noise(self.seed, rows, model.shape) if self.noise is None else self.noise[rows]
-            terms = [Term(tuple(map(self.prompt, rows)))]
-            terms = guide(terms, self.sampler.guidance, self.sampler.guidance_interval, self.negative)
-            field = _Counted(combine(model.field, terms))
-            for step, state in enumerate(integrate(field, x0.to(model.device), self.sampler, model.span), 1):
+            # A call holds at most the two halves of guidance, so memory does not grow with the terms.
+            engine = Engine(model.field, self.sampler, model.span, self.negative, 2 * self.rows_per_batch)
+            states = self.technique(engine, tuple(map(self.prompt, rows)), x0.to(model.device))
+            for step, state in enumerate(states, 1):
                 if state.t == 1:
                     state = state._replace(x=(state.x.clamp(-1, 1) if model.pixels else state.x).cpu())
-                yield Frame(rows, step, state, field.calls)
-                observe(Progress("Sampling", rows.start + len(rows) * step // self.sampler.steps, self.count))
+                yield Frame(rows, step, state, engine.evaluations)
+                done = rows.start + int(len(rows) * state.t)
+                observe(Progress("Sampling", done, self.count, f"t = {state.t:.2f}"))
 
     def batches(self, observe: Observer = ignore) -> Iterator[Tensor]:
         return (frame.state.x for frame in self.frames(observe) if frame.state.t == 1)
 
     def samples(self, observe: Observer = ignore) -> Tensor:
         return torch.cat(list(self.batches(observe)))
-
-
-@dataclass
-class _Counted:
-    field: Field
-    calls: int = 0
-
-    def __call__(self, x: Tensor, t: float) -> Tensor:
-        self.calls += 1
-        return self.field(x, t)

@@ -1,7 +1,7 @@
 """A flow together with what is needed to use it: its shape, classes and sampling defaults."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from numbers import Integral
@@ -22,6 +22,9 @@ from flowmatch.models.card import FORMAT, Card, Provenance
 from flowmatch.nets import Architecture, Custom, Factory, build_network
 from flowmatch.sampling.sampler import Sampler
 
+TextLabels = Callable[[Sequence[str]], list[int]]
+"""Gives each text prompt the label under which a network knows it, and encodes those that are new."""
+
 
 @dataclass(eq=False, repr=False)
 class Model:
@@ -34,6 +37,8 @@ class Model:
         unconditional: Whether the network was also trained without a class, as guidance needs.
         pixels: Whether samples are images, to be clipped to [-1, 1].
         sampler: The default solver, steps and guidance.
+        text: For a text-to-image network, in place of `classes`.
+        only_time: If it was trained at this one time, and so is a denoiser and no flow.
     """
 
     flow: Flow
@@ -45,6 +50,8 @@ class Model:
     sampler: Sampler = Sampler()  # noqa: RUF009 (it is frozen)
     architecture: Architecture | None = None
     training: Provenance | None = None
+    text: TextLabels | None = None
+    only_time: float | None = None
 
     def __post_init__(self) -> None:
         self.shape = tuple(self.shape)
@@ -58,6 +65,17 @@ class Model:
     def span(self) -> Span:
         """The times at which its fields are valid."""
         return self.flow.span
+
+    @property
+    def conditional(self) -> bool:
+        return bool(self.classes or self.text)
+
+    @property
+    def name(self) -> str:
+        """What made an image, in words that hold no path."""
+        if self.training:
+            return f"{self.training.data}, {self.training.steps} steps"
+        return self.card.architecture.summary
 
     @property
     def prompts(self) -> Sequence[Condition]:
@@ -84,10 +102,35 @@ class Model:
             parameterization=self.flow.parameterization,
             sampler=self.sampler,
             training=self.training,
+            only_time=self.only_time,
         )
 
-    def label(self, condition: Condition) -> int:
-        """The network's label for a class name, a class index or None."""
+    def require_flow(self) -> None:
+        if self.only_time is not None:
+            raise UserError(
+                f"This model was trained at the one time t = {self.only_time:g}, "
+                "so it is a one-step denoiser "
+                "with no flow to follow. Use it with `denoise`."
+            )
+
+    def labels(self, conditions: Sequence[Condition]) -> list[int]:
+        """The network's label for each text prompt, class name, class index or None."""
+        if self.text is None:
+            return [self._class_label(condition) for condition in conditions]
+        if numbers := [each for each in conditions if not isinstance(each, str | None)]:
+            raise UserError(f"This model takes text prompts, not class numbers such as {numbers[0]}.")
+        return self.text([str(each or "") for each in conditions])
+
+    def named(self, condition: Condition) -> Condition:
+        """One spelling for each condition: a class by its own name, and the empty prompt as None."""
+        if self.text or condition is None:
+            return condition or None
+        return self.classes[self._class_label(condition)]
+
+    def title(self, condition: Condition) -> str:
+        return str(self.named(condition) or "no prompt")
+
+    def _class_label(self, condition: Condition) -> int:
         if condition is None:
             if self.classes and not self.unconditional:
                 raise UserError(
@@ -108,7 +151,7 @@ class Model:
 
         The network runs in evaluation mode. Gradients flow only if `x` requires them.
         """
-        labels = torch.tensor([self.label(each) for each in as_list(condition)], device=self.device)
+        labels = torch.tensor(self.labels(as_list(condition)), device=self.device)
 
         def velocity(x: Tensor, t: float) -> Tensor:
             if x.shape[1:] != self.shape:
@@ -120,7 +163,7 @@ class Model:
                 for module in training:
                     module.training = False
                 with torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
-                    label = labels.expand(len(x)) if self.classes else None
+                    label = labels.expand(len(x)) if self.conditional else None
                     return self.flow(x.to(labels.device), t, label).to(x.device)
             finally:
                 for module in training:
@@ -130,6 +173,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights and all settings as one safetensors file, atomically."""
+        if self.text:
+            raise UserError("A text-to-image model is used from its own files, and cannot be saved as ours.")
         write_tensors(Path(path), "model", self.card.model_dump(mode="json"), self.flow.network.state_dict())
 
     @staticmethod
@@ -149,12 +194,15 @@ class Model:
             sampler=card.sampler,
             architecture=card.architecture,
             training=card.training,
+            only_time=card.only_time,
         )
 
 
-def load_weights(network: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
+def load_weights(
+    network: nn.Module, weights: Mapping[str, Tensor], source: str, assign: bool = False
+) -> None:
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict(weights, assign=assign)
     except RuntimeError as error:
         fault = str(error).splitlines()[1].strip()
         raise UserError(f"The weights of {source} do not fit the network. {fault:.300}") from None

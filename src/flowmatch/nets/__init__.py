@@ -12,9 +12,10 @@ from flowmatch.core.errors import UserError, unknown
 from flowmatch.core.specs import build, import_function, is_import_path
 from flowmatch.nets.compact import Compact
 from flowmatch.nets.custom import Custom, Factory
-from flowmatch.nets.families import FAMILIES, PRESETS, BuiltIn
+from flowmatch.nets.diffusion import Diffusion
+from flowmatch.nets.families import COURSE_NETWORKS, FAMILIES, PRESETS, BuiltIn, preset
 
-Architecture = Annotated[BuiltIn | Custom, Field(discriminator="kind")]
+Architecture = Annotated[BuiltIn | Diffusion | Custom, Field(discriminator="kind")]
 
 __all__ = ["Architecture", "BuiltIn", "Compact", "Custom", "Factory", "build_network", "factory_for"]
 
@@ -37,8 +38,8 @@ def factory_for(network: str | Factory | None) -> Factory | None:
         return network
     if is_import_path(network, FAMILIES):
         return import_function("network", network)
-    if network not in PRESETS:
+    if preset(network) is None:
         if network.partition(":")[0] not in FAMILIES or network.startswith("unet:"):
-            raise unknown("network", network, [*FAMILIES, *PRESETS, "package.module:name"])
+            raise unknown("network", network, [*FAMILIES, *PRESETS, *COURSE_NETWORKS, "package.module:name"])
         build("network", network, FAMILIES)
     return None

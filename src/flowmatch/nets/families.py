@@ -10,11 +10,13 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.specs import build
 from flowmatch.nets import unet
 from flowmatch.nets.compact import Compact
+from flowmatch.nets.course import Course, Task
 from flowmatch.nets.mlp import MLP
 from flowmatch.nets.unet import UNet
 from flowmatch.nets.vit import ViT
 
-BuiltIn = Compact | UNet | ViT | MLP
+Scalable = Compact | UNet | ViT | MLP
+BuiltIn = Scalable | Course
 Family = Callable[[tuple[int, ...], int, int, int], BuiltIn]
 """A network for a shape and three dials from 0 up, each finer than the last. Raising one adds parameters."""
 
@@ -35,6 +37,25 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "mlp": lambda: MLP.scaled,
 }
 PRESETS: dict[str, BuiltIn] = {"unet:torchcfm": unet.TORCHCFM, "unet:ho": unet.HO}
+
+
+def _course(task: Task, usual: int) -> Callable[..., Course]:
+    return lambda width=usual: Course.checked({"task": task, "width": width})
+
+
+COURSE_NETWORKS = {
+    "course-denoiser": _course("denoiser", 128),
+    "course-pure-noise": _course("pure-noise", 128),
+    "course-time": _course("time", 64),
+    "course-class": _course("class", 64),
+}
+
+
+def preset(name: str | None) -> BuiltIn | None:
+    """The published network that `name` stands for, which no budget resizes; None for any other name."""
+    if name and name.partition(":")[0] in COURSE_NETWORKS:
+        return build("network", name, COURSE_NETWORKS)
+    return PRESETS.get(name or "")
 
 
 def is_coarse(architecture: BuiltIn, channels: int) -> bool:
@@ -68,7 +89,7 @@ def nearest_size(name: str, shape: tuple[int, ...], classes: int, parameters: in
 
 def sized(name: str, shape: tuple[int, ...], classes: int, parameters: int) -> BuiltIn:
     """The network `name` with `parameters`, to within 5%."""
-    architecture = PRESETS.get(name) or nearest_size(name, shape, classes, parameters)
+    architecture = preset(name) or nearest_size(name, shape, classes, parameters)
     count = count_parameters(architecture, shape, classes)
     if abs(count - parameters) > TOLERANCE * parameters:
         raise UserError(

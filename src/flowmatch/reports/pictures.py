@@ -31,13 +31,15 @@ def columns_for(count: int, prompts: int) -> int:
     return side if prompts > 2 * side + 4 else prompts * max(1, round(side / prompts))
 
 
-def png(image: Tensor, text: Mapping[str, str] | None = None) -> bytes:
+def png(image: Tensor | Image.Image, text: Mapping[str, str] | None = None) -> bytes:
     """The PNG file of an image (C, H, W), with `text` as its metadata."""
     info = PngImagePlugin.PngInfo()
     for key, value in (text or {}).items():
         info.add_text(key, value)
     file = io.BytesIO()
-    to_pillow(image).save(file, "PNG", pnginfo=info)
+    picture = to_pillow(image) if isinstance(image, Tensor) else image
+    # Harder compression takes several times as long on a photo, for a file a tenth smaller.
+    picture.save(file, "PNG", pnginfo=info, compress_level=1 if picture.width * picture.height > 2**17 else 6)
     return file.getvalue()
 
 

@@ -1,13 +1,20 @@
 """Time grids."""
 
-from flowmatch.core.fields import Span
+import math
+
+from flowmatch.core.fields import Span, shift_time
 
 
-def grid(steps: int, span: Span = (0.0, 1.0), shift: float = 1.0) -> list[float]:
+def grid(steps: int, span: Span = (0.0, 1.0), shift: float = 1.0, start: float | None = None) -> list[float]:
     """`steps + 1` times across `span`, at the fractions u / (u + shift (1 - u)) for evenly spaced u.
 
-    A shift of 1 is uniform; above 1, steps are shorter near the start, where the noise is.
+    A shift of 1 is uniform; above 1, steps are shorter near the beginning, where the noise is. From a later
+    `start`, u rises in the same steps and the last is cut short, so no start is rounded to a grid.
     """
-    start, end = span
-    fractions = (i / (i + shift * (steps - i)) for i in range(steps))
-    return [*(start + (end - start) * fraction for fraction in fractions), end]
+    begin, end = span
+    start = begin if start is None else start
+    if start == end:
+        return [end]
+    done = steps * shift_time((start - begin) / (end - begin), 1 / shift)
+    later = (shift_time((done + i) / steps, shift) for i in range(1, math.ceil(steps - done - 1e-6)))
+    return [start, *(begin + (end - begin) * fraction for fraction in later), end]

@@ -12,7 +12,7 @@ from flowmatch.core.errors import DivergedError
 from flowmatch.core.fields import Field, Span, State
 from flowmatch.core.settings import Settings
 from flowmatch.sampling.grids import grid
-from flowmatch.sampling.solvers import ADAPTIVE, SOLVERS, euler
+from flowmatch.sampling.solvers import ADAPTIVE, SOLVERS, Solver, euler
 
 
 class Sampler(Settings):
@@ -39,25 +39,35 @@ class Sampler(Settings):
         return interval
 
 
-def integrate(field: Field, x0: Tensor, sampler: Sampler, span: Span = (0.0, 1.0)) -> Iterator[State]:
-    """Carry the noise `x0` to t = 1 in `sampler.steps` steps, evaluating `field` only within `span`.
+def first_state(x0: Tensor, span: Span) -> tuple[Tensor, float]:
+    """The state and time at which sampling from the noise `x0` begins."""
+    # The deviation of x_t for data of unit variance; 1 when the span starts at 0.
+    return x0 * math.hypot(span[0], 1 - span[0]), span[0]
+
+
+def legs(sampler: Sampler, span: Span, start: float) -> list[tuple[Solver, list[float]]]:
+    """The solvers and grids that lead from `start` to 1, and evaluate a field only within `span`.
 
     If the span ends early, the last step is an Euler step from within it, which lands on the denoiser's
     estimate and so leaves no noise behind.
     """
-    start, end = span
-    # The deviation of x_t for data of unit variance; 1 when the span starts at 0.
-    x = x0 * math.hypot(start, 1 - start)
-    solver = SOLVERS[sampler.solver]
-    times = grid(sampler.steps, (start, 1.0), sampler.shift)
-    legs = [(solver, times)]
-    if end < 1:
-        *times, _ = times
-        # An adaptive solver's grid costs nothing, so it may as well go to the end of the span.
-        if times[-1] > end or sampler.solver in ADAPTIVE:
-            times = grid(max(sampler.steps - 1, 1), span, sampler.shift)
-        legs = [(solver, times), (euler, [times[-1], 1.0])]
+    solver, (begin, end) = SOLVERS[sampler.solver], span
+    times = grid(sampler.steps, (begin, 1.0), sampler.shift, start)
+    if end == 1:
+        return [(solver, times)]
+    times = times[:-1]
+    # An adaptive solver's grid costs nothing, so it may as well go to the end of the span.
+    if times[-1] > end or sampler.solver in ADAPTIVE:
+        times = grid(max(sampler.steps - 1, 1), span, sampler.shift, start) if start < end else [start]
+    return [(solver, times), (euler, [times[-1], 1.0])]
 
+
+def integrate(
+    field: Field, x: Tensor, sampler: Sampler, span: Span = (0.0, 1.0), start: float | None = None
+) -> Iterator[State]:
+    """Carry the noise `x` to t = 1 in `sampler.steps` steps; or the state `x` at `start`, in fewer."""
+    if start is None:
+        x, start = first_state(x, span)
     step = 1
 
     def finite(values: Tensor, t: float) -> Tensor:
@@ -68,7 +78,7 @@ def integrate(field: Field, x0: Tensor, sampler: Sampler, span: Span = (0.0, 1.0
             )
         return values
 
-    for solve, times in legs:
+    for solve, times in legs(sampler, span, start):
         for state in solve(lambda x, t: finite(field(x, t), t), x, times):
             x = finite(state.x, state.t)
             yield state

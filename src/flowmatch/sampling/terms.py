@@ -35,31 +35,33 @@ def guide(terms: Sequence[Term], scale: float, during: Span, negative: Condition
     Reference: Classifier-Free Diffusion Guidance (Ho and Salimans, 2022), where scale = w + 1.
     """
     return [
-        *terms,
-        *(replace(term, weight=term.weight * (scale - 1), during=during) for term in terms),
-        *(
-            replace(term, weight=term.weight * (1 - scale), during=during, condition=negative)
-            for term in terms
-        ),
+        each
+        for term in terms
+        for each in (
+            term,
+            replace(term, weight=term.weight * (scale - 1), during=during),
+            replace(term, weight=term.weight * (1 - scale), during=during, condition=negative),
+        )
     ]
 
 
-def combine(make_field: FieldMaker, terms: Sequence[Term]) -> Field:
-    """The sum of `terms` as one field, which makes one batched call of the model.
+def combine(make_field: FieldMaker, terms: Sequence[Term], rows_per_call: int | None = None) -> Field:
+    """The sum of `terms` as one field, which calls the model once, or as seldom as the limit allows.
 
     Terms that share an input and a condition share their rows; those whose weights cancel cost none.
     """
 
     def field(x: Tensor, t: float) -> Tensor:
-        merged = _merge(terms, t, len(x))
-        if not merged:
-            return torch.zeros_like(x)
-        conditions = [condition for _, rows in merged for condition in rows]
-        velocities = make_field(conditions)(torch.cat([before(x) for before, _ in merged]), t)
+        merged = list(_merge(terms, t, len(x)).items())
+        together = max(1, rows_per_call // len(x) if rows_per_call else len(merged))
         total = torch.zeros_like(x)
-        for weights, v in zip(merged.values(), velocities.split(len(x)), strict=True):
-            for after, weight in weights.items():
-                total.add_(after(v), alpha=weight)
+        for first in range(0, len(merged), together):
+            call = dict(merged[first : first + together])
+            conditions = [condition for _, rows in call for condition in rows]
+            velocities = make_field(conditions)(torch.cat([before(x) for before, _ in call]), t)
+            for weights, v in zip(call.values(), velocities.split(len(x)), strict=True):
+                for after, weight in weights.items():
+                    total.add_(after(v), alpha=weight)
         return total
 
     return field

@@ -71,12 +71,12 @@ class Design(Settings):
     sampler: Sampler = Sampler()
     recommend: Recommend | None = None
 
-    @field_validator("axes", "extra", "reference", mode="before")
+    @field_validator("axes", "extra", mode="before")
     @classmethod
     def _one_spelling(cls, value: Any) -> Any:
         """Results say `noise`, never its alias `snr`."""
         if isinstance(value, dict):
-            return {key: cls._one_spelling(each) for key, each in value.items()}
+            return value | {key: cls._one_spelling(value[key]) for key in value.keys() & {"weighting"}}
         if isinstance(value, list):
             return list(map(cls._one_spelling, value))
         return "noise" if value == "snr" else value
@@ -109,7 +109,9 @@ class Design(Settings):
 
     @property
     def baseline(self) -> Level:
-        return self.all_axes[self.compared][0] if self.reference is None else self.reference
+        if self.reference is None:
+            return self.all_axes[self.compared][0]
+        return self._one_spelling(self.reference) if self.compared == "weighting" else self.reference
 
     def settings(self) -> list[Setting]:
         axes = self.all_axes

@@ -92,9 +92,9 @@ def _open(
         request = request.updated({"minutes": design.recommend.minutes})
     images = open_training_data(data, request, device, request.fit or "crop", None, observe)
 
-    name, _, tau = str(design.baseline).partition(":")
-    if name == "inverse-variance" and isinstance(images.generator, Gaussian):  # noqa: SIM102
-        if not math.isclose(float(tau), images.generator.tau):
+    if str(design.baseline).startswith("inverse-variance") and isinstance(images.generator, Gaussian):
+        prior = Denoising(str(design.baseline)).weighting(torch.zeros(()))  # 1 / tau^2, once it is checked.
+        if not math.isclose(float(prior), images.generator.tau**-2, rel_tol=1e-5):
             raise UserError(f"The reference {design.baseline} is not the posterior of {data}. Edit a copy.")
     scoring = design.evaluate
     if scoring.reference_count:

@@ -12,7 +12,6 @@ import torch
 from flowmatch.commands.run_folder import RunFolder
 from flowmatch.commands.scoring import FEATURE_METRICS, SAMPLE_METRICS
 from flowmatch.core.events import ignore
-from flowmatch.nets import Custom
 from flowmatch.nets.families import count_parameters
 from flowmatch.studies.design import Options
 from flowmatch.studies.preparing import Prepared
@@ -55,7 +54,7 @@ def pin_budget(each: Prepared, budgets: dict[str, Options]) -> Prepared:
         data = each.materials.data
         plan = make_plan(each.asked, each.materials, time.monotonic(), ignore)
         budgets[key] = {"steps": plan.recipe.steps}
-        if not isinstance(plan.architecture, Custom) and not each.asked.parameters:
+        if isinstance(plan.architecture, BuiltIn) and not each.asked.parameters:
             budgets[key]["parameters"] = count_parameters(plan.architecture, data.shape, len(data.classes))
     return each.pinned(budgets[key])
 

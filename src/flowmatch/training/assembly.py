@@ -33,17 +33,27 @@ class Materials:
         if not any(weight.requires_grad for weight in network.parameters()):
             raise UserError("The network has no weights to train.")
         if self.parent is not None:
-            load_weights(network, _inherited_weights(self.parent, self.data.classes), "the --from model")
+            load_weights(
+                network, _inherited_weights(self.parent, network, self.data.classes), "the --from model"
+            )
         flow = Flow(network, plan.parameterization, plan.recipe.precision)
         return Trainer(flow, self.objective, self.data, plan.recipe, self.device)
 
 
-def _inherited_weights(parent: Model, classes: tuple[str, ...]) -> dict[str, Tensor]:
+def _inherited_weights(parent: Model, network: nn.Module, classes: tuple[str, ...]) -> dict[str, Tensor]:
     """The parent's weights, with class embeddings matched by name. A new class starts as "no class"."""
     known = {name: index for index, name in enumerate(parent.classes)}
     rows = [*(known.get(name, len(known)) for name in classes), len(known)]
     weights = parent.flow.network.state_dict()
-    for name, module in parent.flow.network.named_modules():
-        if isinstance(module, nn.Embedding) and module.num_embeddings == len(known) + 1:
-            weights[f"{name}.weight"] = module.weight.detach()[rows]
-    return weights
+    before, now = _class_tables(parent.flow.network, len(known)), _class_tables(network, len(classes))
+    weights = {name: value for name, value in weights.items() if name not in before}
+    # Some networks have a table only if they have classes. A new one starts as no change.
+    return weights | {name: before[name][rows] if name in before else 0 * now[name] for name in now}
+
+
+def _class_tables(network: nn.Module, classes: int) -> dict[str, Tensor]:
+    return {
+        f"{name}.weight": module.weight.detach()
+        for name, module in network.named_modules()
+        if isinstance(module, nn.Embedding) and module.num_embeddings == classes + 1
+    }

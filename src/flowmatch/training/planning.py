@@ -14,9 +14,10 @@ from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising
 from flowmatch.flow.parameterizations import PARAMETERIZATIONS
 from flowmatch.nets import Architecture, BuiltIn, Compact, Custom
-from flowmatch.nets.families import PRESETS, is_coarse, sized
+from flowmatch.nets.families import Scalable, is_coarse, preset, sized
 from flowmatch.training import sizing
 from flowmatch.training.assembly import Materials
+from flowmatch.training.course_recipes import COURSE_RECIPES
 from flowmatch.training.recipe import Common, Plan
 from flowmatch.training.recipes import RECIPES
 from flowmatch.training.request import Request
@@ -36,8 +37,8 @@ def make_plan(request: Request, materials: Materials, started: float, observe: O
     def plan_for(architecture: Architecture, steps: int) -> Plan:
         if (
             request.recipe == "fast"
-            and request.network not in PRESETS
-            and not isinstance(architecture, Custom)
+            and preset(request.network) is None
+            and isinstance(architecture, Scalable)
         ):
             epochs = steps * batch_size / len(data.train)
             architecture = architecture.updated({"dropout": sizing.dropout(epochs)})
@@ -48,7 +49,7 @@ def make_plan(request: Request, materials: Materials, started: float, observe: O
         return Plan(architecture=architecture, parameterization=parameterization, recipe=recipe)
 
     if request.seconds is None:
-        steps = request.steps or 0
+        steps = request.steps or COURSE_RECIPES[request.recipe].epochs * -(-len(data.train) // batch_size)
         return plan_for(_architecture(request, materials, lambda _: steps * batch_size), steps)
 
     observe(Notice("Measuring this machine's speed."))
@@ -73,7 +74,8 @@ def _architecture(
     """The parent's network, the user's own, the one asked for, or the largest that the budget trains well."""
     name, shape, classes = request.network or "compact", materials.data.shape, len(materials.data.classes)
     if materials.parent is not None:
-        if request.parameters or (request.network and materials.factory is None):
+        chosen_by_user = request.network and request.recipe not in COURSE_RECIPES
+        if request.parameters or (chosen_by_user and materials.factory is None):
             raise UserError("--from keeps its model's network. Leave out --network and --parameters.")
         return materials.parent.card.architecture
     if materials.factory is not None:
@@ -82,8 +84,8 @@ def _architecture(
         return Custom(name=name)
     if request.parameters:
         return sized(name, shape, classes, int(request.parameters))
-    if name in PRESETS:
-        return PRESETS[name]
+    if published := preset(name):
+        return published
     rungs = sizing.ladder(name, shape, classes)
     chosen, _ = next(rungs)
     for candidate, images_needed in rungs:

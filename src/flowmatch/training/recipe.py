@@ -35,14 +35,22 @@ class Recipe(Common):
     warmup_steps: PositiveInt
     decay_share: float
     """The rate falls linearly to zero over this last share of the steps."""
-    gradient_clip: float
-    average_power: float
-    """Step n enters the averaged weights in proportion to n to this power."""
+    gradient_clip: float | None
+    average_power: float | None
+    """Step n enters the averaged weights in proportion to n to this power. With None, only the last does."""
+    stages: PositiveInt = 1
+    """Equal parts of the run, such as epochs. The model at the end of each is kept."""
+    stage_decay: float = 1.0
+    """Of the learning rate, after each stage."""
+
+    def stages_done(self, step: int) -> int:
+        return step * self.stages // self.steps
 
     def rate(self, step: int) -> float:
         """The learning rate of the update that follows `step` finished ones."""
         decay = (self.steps - step) / max(self.decay_share * self.steps, 1)
-        return self.learning_rate * min((step + 1) / self.warmup_steps, 1, decay)
+        peak = self.learning_rate * self.stage_decay ** self.stages_done(step)
+        return peak * min((step + 1) / self.warmup_steps, 1, decay)
 
 
 class Plan(Settings):

@@ -1,17 +1,22 @@
 """The named ways to train."""
 
 from collections.abc import Callable
+from functools import partial
 
-from flowmatch.nets import Architecture, Custom
+from flowmatch.nets import Architecture
+from flowmatch.nets.diffusion import Diffusion
+from flowmatch.nets.families import Scalable
 from flowmatch.training import sizing
+from flowmatch.training.course_recipes import COURSE_RECIPES, CourseRecipe
 from flowmatch.training.recipe import Common, Recipe
 
 
 def fast(common: Common, architecture: Architecture) -> Recipe:
     """The most quality for the time: Muon, a rate that falls to zero, and stratified times."""
-    # Muon needs to know which weights are hidden, which only a built-in network says.
-    own = isinstance(architecture, Custom)
-    rate = 1e-3 if isinstance(architecture, Custom) else sizing.learning_rate(common.steps, architecture)
+    # Muon needs to know which weights are hidden, which only our own networks say.
+    own = not isinstance(architecture, Scalable)
+    rate = sizing.learning_rate(common.steps, architecture) if isinstance(architecture, Scalable) else 1e-3
+    rate = 2e-4 if isinstance(architecture, Diffusion) else rate
     return Recipe(
         **dict(common),
         stratified_times=True,
@@ -41,4 +46,26 @@ def plain(common: Common, architecture: Architecture) -> Recipe:
     )
 
 
-RECIPES: dict[str, Callable[[Common, Architecture], Recipe]] = {"fast": fast, "plain": plain}
+def course(settings: CourseRecipe, common: Common, architecture: Architecture) -> Recipe:
+    """Adam alone. With a budget other than its own, its epochs become equal shares of that budget."""
+    return Recipe(
+        **dict(common),
+        stratified_times=False,
+        optimizer="adam",
+        adam_betas=(0.9, 0.999),
+        learning_rate=settings.options["learning_rate"],
+        weight_decay=0,
+        warmup_steps=1,
+        decay_share=0,
+        gradient_clip=None,
+        average_power=None,
+        stages=min(settings.epochs, common.steps),
+        stage_decay=settings.decay,
+    )
+
+
+RECIPES: dict[str, Callable[[Common, Architecture], Recipe]] = {
+    "fast": fast,
+    "plain": plain,
+    **{name: partial(course, settings) for name, settings in COURSE_RECIPES.items()},
+}

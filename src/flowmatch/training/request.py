@@ -1,11 +1,12 @@
 """What a user asks of a training run. Whatever is None is decided by the plan."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from flowmatch.core.settings import Fit, Settings
+from flowmatch.training.course_recipes import COURSE_RECIPES
 
 DEFAULT_MINUTES = 5.0
 
@@ -24,7 +25,8 @@ class Request(Settings):
         limit: Train on only this many of the images.
         mirror: Flip half the images left to right. Not for digits or text.
         seed: Decides the initial weights, the data order and all noise.
-        recipe: fast, or plain for Adam at a constant rate with no further tricks.
+        recipe: fast; plain, for Adam at a constant rate with no further tricks; or the course's
+            course-denoiser, course-pure-noise, course-time, course-class or course-class-constant.
         network: compact, unet, unet:torchcfm, unet:ho, vit:PATCH, mlp, or your own as package.module:name.
         parameters: The size of a built-in network, such as 500k or 2M. By default the budget decides.
         parameterization: What the network predicts: bounded, preconditioned, clean, velocity or noise.
@@ -47,7 +49,7 @@ class Request(Settings):
     limit: Annotated[int | None, Field(gt=0)] = None
     mirror: bool = False
     seed: Annotated[int, Field(ge=0)] = 0
-    recipe: Literal["fast", "plain"] = "fast"
+    recipe: str = "fast"
     network: str | None = None
     parameters: str | int | None = None
     parameterization: str | None = None
@@ -58,6 +60,26 @@ class Request(Settings):
     batch_size: Annotated[int | None, Field(gt=0, le=65_536)] = None
     learning_rate: Annotated[float | None, Field(gt=0)] = None
     precision: Literal["float32", "bfloat16"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_recipes_options(cls, values: Any) -> Any:
+        course = COURSE_RECIPES.get(str(values.get("recipe"))) if isinstance(values, dict) else None
+        if course is None:
+            return values
+        given = {
+            name
+            for name, field in cls.model_fields.items()
+            if values.get(name, field.default) != field.default
+        }
+        return values | {name: value for name, value in course.options.items() if name not in given}
+
+    @field_validator("recipe")
+    @classmethod
+    def _known(cls, recipe: str) -> str:
+        if recipe not in (names := ["fast", "plain", *COURSE_RECIPES]):
+            raise ValueError(f"choose from {', '.join(names)}")
+        return recipe
 
     @field_validator("size", mode="before")
     @classmethod
@@ -88,8 +110,9 @@ class Request(Settings):
 
     @property
     def seconds(self) -> float | None:
-        """The time budget, unless the budget is in steps."""
-        return None if self.steps else 60 * (self.minutes or DEFAULT_MINUTES)
+        """The time budget, unless the budget is in steps or the recipe has a length of its own."""
+        counted = self.steps or (self.recipe in COURSE_RECIPES and self.minutes is None)
+        return None if counted else 60 * (self.minutes or DEFAULT_MINUTES)
 
     def arguments(self) -> list[str]:
         """The options of `flowmatch train` that ask for this."""

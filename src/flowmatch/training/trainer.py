@@ -1,6 +1,7 @@
 """The training step, and all the state that it changes."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import torch
@@ -51,7 +52,7 @@ class Trainer:
         with seeded_torch(stream(self.recipe.seed, "step", self.step), self.device), torch.enable_grad():
             loss = self.objective(self.flow, x1, label, t=self.objective.times(quantiles)).mean()
             loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._weights, self.recipe.gradient_clip)
+        norm = nn.utils.clip_grad_norm_(self._weights, self.recipe.gradient_clip or math.inf)
         finite = bool((loss + norm).isfinite())
 
         self.step += 1
@@ -70,7 +71,8 @@ class Trainer:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
         # The power-function average of EDM2 (Karras et al., 2024) forgets the initial weights at once.
-        decay = (1 - 1 / (self.step - self.skipped)) ** (self.recipe.average_power + 1)
+        power = self.recipe.average_power
+        decay = 0.0 if power is None else (1 - 1 / (self.step - self.skipped)) ** (power + 1)
         get_ema_multi_avg_fn(decay)(self._averages, self._weights, None)
         for kept, current in zip(self.average.buffers(), self.flow.buffers(), strict=True):
             kept.copy_(current)

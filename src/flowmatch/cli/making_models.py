@@ -1,0 +1,73 @@
+"""The commands that make models."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import flowmatch as fm
+from flowmatch.cli.display import progress_display, show
+from flowmatch.cli.options import (
+    DataSource,
+    Device,
+    Json,
+    Switch,
+)
+from flowmatch.training.request import Request
+
+
+def demo(
+    *, out: Path = Path("runs/demo"), minutes: float = 2, device: Device = None, json: Json = False
+) -> None:
+    """Train on bundled digits, then draw every digit, an anagram and a hybrid.
+
+    Args:
+        out: The run folder.
+        minutes: How long to train.
+    """
+    with progress_display() as observe:
+        result = fm.demo(out, minutes=minutes, device=device, observe=observe)
+    show(result, json)
+
+
+def train(
+    data: DataSource,
+    /,
+    *,
+    out: Path,
+    request: Annotated[Request, Parameter(name="*")] = Request(),
+    from_model: Annotated[str | None, Parameter(name="--from")] = None,
+    device: Device = None,
+    checkpoint_seconds: float = 30,
+    previews: bool = True,
+    report: bool = True,
+    tensorboard: Switch = False,
+    json: Json = False,
+) -> None:
+    """Train a model. Repeat the command to resume it.
+
+    Args:
+        out: The run folder: new, empty, or that of the run to resume.
+        from_model: A model to fine-tune. Its network and size are kept; classes are matched by name.
+        checkpoint_seconds: Time between checkpoints.
+        previews: Write samples and log the held-out loss as training goes.
+        report: Write report.html at the end.
+        tensorboard: Also log to the folder tensorboard/ in the run.
+    """
+    started = time.monotonic()  # Before torch is imported, which takes part of the budget.
+    with progress_display() as observe:
+        result = fm.train(
+            data,
+            out,
+            **dict(request),
+            from_model=from_model,
+            device=device,
+            checkpoint_seconds=checkpoint_seconds,
+            previews=previews,
+            report=report,
+            tensorboard=tensorboard,
+            observe=observe,
+            started=started,
+        )
+    show(result, json)

@@ -1,0 +1,1 @@
+"""Denoising, edits and illusions, each written once on velocity fields."""

@@ -1,0 +1,29 @@
+"""What a module must offer to add a kind of pretrained model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import torch
+
+from flowmatch.core.devices import Precision
+from flowmatch.models import Model
+
+
+@dataclass(frozen=True)
+class Options:
+    """As `fm.load` describes them."""
+
+    device: torch.device
+    precision: Precision | None = None
+    size: tuple[int, int] | None = None
+    more_tokens: bool = False
+    text_encoder: str | None = None
+
+
+class Adapter(Protocol):
+    def fetch(self, repository: str, configs: Path, options: Options) -> Path | None:
+        """Download a Hub repository whose JSON files are in `configs`; None if it is of another kind."""
+
+    def read(self, path: Path, options: Options) -> Model | None:
+        """The model in a file or folder of this kind; None for another kind."""

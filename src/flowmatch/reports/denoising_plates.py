@@ -1,0 +1,97 @@
+"""One image denoised from several times, and the pictures that compare the methods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from flowmatch.core.fields import State
+from flowmatch.metrics.psnr import psnr
+from flowmatch.reports.plates import Plate, Row, Tile
+
+LARGEST_ERROR = 0.5
+
+
+@dataclass(frozen=True)
+class Level:
+    """The results from one time. At t = 0 there is no blur, and without a flow no path."""
+
+    t: float
+    noisy: Tensor
+    blurred: Tensor | None
+    sigma: int | None
+    one_step: Tensor
+    path: Sequence[State]
+
+    @property
+    def estimates(self) -> dict[str, Tensor]:
+        methods = {
+            "blur": self.blurred,
+            "one_step": self.one_step,
+            "euler": self.path[-1].x if self.path else None,
+        }
+        return {method: image for method, image in methods.items() if image is not None}
+
+
+@dataclass(frozen=True)
+class Denoised:
+    image: Tensor
+    levels: Sequence[Level]
+
+    @property
+    def psnr(self) -> dict[str, dict[str, float]]:
+        scores: dict[str, dict[str, float]] = {}
+        for level in self.levels:
+            for method, image in level.estimates.items():
+                scores.setdefault(method, {})[str(level.t)] = float(psnr(image[None], self.image[None]))
+        return scores
+
+    def tile(self, level: Level, method: str) -> Tile:
+        name = {"blur": f"blur, sigma {level.sigma}", "one_step": "one step", "euler": "Euler steps"}[method]
+        return Tile(level.estimates[method], f"{name}: {self.psnr[method][str(level.t)]:.1f}\u00a0dB")
+
+    @property
+    def comparison(self) -> Plate:
+        def tiles(level: Level) -> list[Tile]:
+            methods = (self.tile(level, method) for method in level.estimates)
+            return [Tile(self.image, "original"), Tile(level.noisy, "noisy"), *methods]
+
+        return Plate([Row(f"t = {level.t:g}", tiles(level)) for level in self.levels])
+
+    @property
+    def updates(self) -> Plate:
+        """(1 - t) v beside x1 - x, all on one scale with 0 at mid grey, and the size of their difference."""
+        pairs = [(level.one_step - level.noisy, self.image - level.noisy) for level in self.levels]
+        scale = max(float(update.abs().max()) for pair in pairs for update in pair) or 1.0
+        height, width = self.image.shape[1:]
+        legend = Tile(
+            _heat(torch.linspace(0, LARGEST_ERROR, width).expand(height, -1)),
+            f"errors from 0 to {LARGEST_ERROR}",
+        )
+        rows: list[Row] = []
+        for level, (predicted, true) in zip(self.levels, pairs, strict=True):
+            error = Tile(_heat((predicted - true).square().mean(0).sqrt()), "RMS error")
+            tiles = [
+                Tile(predicted / scale, f"predicted, ±{scale:.1f}"),
+                Tile(true / scale, f"true, ±{scale:.1f}"),
+            ]
+            rows.append(Row(f"t = {level.t:g}", [*tiles, error, *([] if rows else [legend])]))
+        return Plate(rows)
+
+    @property
+    def trajectories(self) -> Plate:
+        def tiles(level: Level) -> list[Tile]:
+            return [
+                Tile(level.noisy, f"t = {level.t:g}"),
+                *(Tile(x, f"t = {t:.2f}") for x, t, _ in level.path),
+            ]
+
+        return Plate([Row("", tiles(level)) for level in self.levels])
+
+
+def _heat(errors: Tensor) -> Tensor:
+    from matplotlib import colormaps
+
+    colours = colormaps["magma"]((errors / LARGEST_ERROR).numpy())
+    return 2 * torch.from_numpy(colours[..., :3]).float().movedim(-1, 0) - 1

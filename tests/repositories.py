@@ -1,0 +1,80 @@
+"""Small random models, laid out as their real repositories are."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+PIXNERD_FIXTURE = Path(__file__).parent / "pretrained" / "pixnerd-tiny"
+
+
+def write_qwen(folder, width=20, **settings):
+    """A Qwen3 language model whose tokens are single bytes."""
+    from tokenizers.pre_tokenizers import ByteLevel
+    from transformers import Qwen2Tokenizer, Qwen3Config, Qwen3ForCausalLM
+
+    vocabulary = {
+        token: index for index, token in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])
+    }
+    Qwen2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    small = {
+        "intermediate_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+    }
+    small |= {
+        "head_dim": 8,
+        "initializer_range": 0.3,
+        "vocab_size": len(vocabulary),
+        "tie_word_embeddings": True,
+    }
+    torch.manual_seed(0)
+    Qwen3ForCausalLM(Qwen3Config(hidden_size=width, **small | settings)).save_pretrained(folder)
+    return folder
+
+
+def write_pixnerd(folder):
+    averaged = load_file(PIXNERD_FIXTURE / "weights.safetensors")
+    current = {name.removeprefix("ema_"): value + 1 for name, value in averaged.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.save({"state_dict": current | averaged, "epoch": 3}, folder / "model.ckpt")
+    write_qwen(folder / "text_encoder")
+    return folder
+
+
+def write_diffusers(folder, scheduler=None, **settings):
+    from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+
+    small = {"sample_size": 16, "block_out_channels": (8, 16), "layers_per_block": 1, "norm_num_groups": 4}
+    small |= {
+        "down_block_types": ("DownBlock2D", "AttnDownBlock2D"),
+        "up_block_types": ("AttnUpBlock2D", "UpBlock2D"),
+    }
+    torch.manual_seed(0)
+    DDPMPipeline(UNet2DModel(**small | settings), DDPMScheduler(**scheduler or {})).save_pretrained(folder)
+    return folder
+
+
+def write_torchcfm(path, width=32, prefix=""):
+    """Also returns their network, with no layer left at zero."""
+    from torchcfm.models.unet.unet import UNetModelWrapper
+
+    torch.manual_seed(0)
+    network = UNetModelWrapper(
+        dim=(3, 32, 32),
+        num_res_blocks=2,
+        num_channels=width,
+        channel_mult=[1, 2, 2, 2],
+        num_heads=4,
+        num_head_channels=64,
+        attention_resolutions="16",
+        dropout=0.1,
+    ).eval()
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight += 0.02 * torch.randn_like(weight)
+    averaged = {prefix + name: value for name, value in sorted(network.state_dict().items())}
+    current = {name: 0 * value for name, value in averaged.items()}
+    torch.save({"net_model": current, "ema_model": averaged, "optim": {}, "sched": {}, "step": 9}, path)
+    return network
