@@ -13,10 +13,11 @@ import torch
 
 import flowmatch as fm
 from benchmarks.course_recipe import extrapolated_seconds
-from benchmarks.mnist_score import COURSE_SCORE, course_score
 from flowmatch.core.devices import pick_device
 from flowmatch.data import open_data
+from flowmatch.lessons.score import course_score
 
+COURSE_SCORE = 0.08463
 NOISE = 0.0001
 """Of a score from four draws per image. A pass must clear the target by more."""
 
@@ -47,7 +48,7 @@ def main(data: str = "mnist", *, speedups: tuple[float, ...] = (20, 60), seed: i
                 env=os.environ | {"FLOWMATCH_CACHE": str(Path(scratch) / "cache")},  # Decoding counts.
             )
             seconds = time.perf_counter() - started
-            score = course_score(fm.load(run), digits.test)
+            score = course_score(fm.load(run), digits.test, 4 * len(digits.test))
         verdict = "reached" if score < COURSE_SCORE - NOISE else "NOT reached"
         print(
             f"--minutes {minutes}: {seconds:.1f} s, {json.loads(output)['steps']:,} steps, "

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from flowmatch.data import read_image as read_image
     from flowmatch.flow import Denoising as Denoising
     from flowmatch.flow import Flow as Flow
+    from flowmatch.lessons.teaching import course as course
     from flowmatch.models import Model as Model
     from flowmatch.studies.conducting import study as study
 
@@ -43,6 +44,7 @@ _HOMES = {
     "read_image": "data",
     "Denoising": "flow",
     "Flow": "flow",
+    "course": "lessons.teaching",
     "Model": "models",
     "study": "studies.conducting",
 }

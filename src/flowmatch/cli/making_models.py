@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -12,8 +12,10 @@ from flowmatch.cli.options import (
     DataSource,
     Device,
     Json,
+    Loading,
     Switch,
 )
+from flowmatch.core.errors import UserError
 from flowmatch.training.request import Request
 
 
@@ -69,5 +71,44 @@ def train(
             tensorboard=tensorboard,
             observe=observe,
             started=started,
+        )
+    show(result, json)
+
+
+def course(
+    section: str,
+    /,
+    *,
+    out: Path,
+    model: str | None = None,
+    data: str | None = None,
+    image: tuple[Path, ...] = (),
+    scale: Literal["quick", "full"] = "quick",
+    loading: Loading = Loading(),
+    json: Json = False,
+) -> None:
+    """Rebuild the figures of Berkeley CS180's "Fun with Flow Models" as one page. Repeat it to resume.
+
+    Args:
+        section: all, a part (A, B), or a section such as A3.3 or B1.2.2.
+        out: Gets report.html and the trained models.
+        model: Part A's. By default digits, or at full scale PixNerd.
+        data: Part B's digits. By default mnist-5k, or at full scale mnist.
+        image: A picture for Part A; repeat it for several.
+        scale: full has the course's settings; quick takes minutes and downloads nothing.
+    """
+    as_given = loading == Loading(device=loading.device)
+    if model is None and not as_given:
+        raise UserError("The options for loading a model need --model.")
+    with progress_display() as observe:
+        result = fm.course(
+            section,
+            out,
+            model=model if as_given or model is None else fm.load(model, **vars(loading)),
+            data=data,
+            image=image,
+            scale=scale,
+            device=loading.device,
+            observe=observe,
         )
     show(result, json)

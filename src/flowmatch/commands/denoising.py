@@ -1,5 +1,6 @@
 """`flowmatch denoise`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,9 +115,13 @@ def _level(
     path: list[State] = []
     if model.only_time is None:
         generation = Generation(model, [prompt], 1, sampler, seed, technique=renoising(x1, t))
-        stride = max(1, round(sampler.steps * (1 - t) / _SHOWN_STATES))
+        stride = math.ceil(sampler.steps * (1 - t) / _SHOWN_STATES)
         frames = generation.frames(renamed(observe, f"Denoising from {t:g}"))
-        states = (frame.state for frame in frames if frame.step % stride == 0 or frame.state.t == 1)
+        states = (
+            frame.state
+            for frame in frames
+            if frame.state.t == 1 or (frame.step % stride == 0 and frame.step < stride * _SHOWN_STATES)
+        )
         path = [State(state.x[0].cpu(), state.t, state.estimate[0].cpu()) for state in states]
     return Level(t, x, blurred, sigma, one_step, path)
 

@@ -1,8 +1,12 @@
 """Telling a folder that is ours, or free, from one that holds someone's other work."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PARTIAL_SUFFIX, RESULTS_MARKER
@@ -10,6 +14,18 @@ from flowmatch.core.settings import require_format
 
 LOCK_FILE = ".lock"
 _LEFTOVERS = {LOCK_FILE, RESULTS_MARKER, ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`. The system frees the lock however a process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK_FILE).acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"{folder} is in use by another command. Wait for it, or stop it.") from None
+    with lock:
+        yield
 
 
 def read_marker(folder: Path, name: str, kind: str, key: str, newest_format: int) -> Any:

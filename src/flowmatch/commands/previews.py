@@ -20,10 +20,11 @@ from flowmatch.training.workload import PREVIEW_SAMPLER, Workload
 
 def preview(model: Model, trainer: Trainer, workload: Workload, path: Path) -> dict[str, float | None]:
     """Write a sheet of samples from fixed noise to `path`, and return what there is to log."""
-    with suppress(DivergedError):  # Whether the run goes on is for the trainer to say.
-        images = Generation(model, model.prompts, workload.preview_samples, PREVIEW_SAMPLER).samples()
-        path.parent.mkdir(exist_ok=True)
-        write_atomically(path, png(sheet(images, columns_for(len(images), len(model.prompts)))))
+    if model.only_time is None:
+        with suppress(DivergedError):  # Whether the run goes on is for the trainer to say.
+            images = Generation(model, model.prompts, workload.preview_samples, PREVIEW_SAMPLER).samples()
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, png(sheet(images, columns_for(len(images), len(model.prompts)))))
     count = min(workload.held_out_images, len(trainer.data.test))
     loss = held_out_loss(trainer, count) if count else math.nan
     return {"held_out_loss": loss} if math.isfinite(loss) else {}

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from flowmatch.commands.loading import MODEL_FILE
-from flowmatch.commands.own_folders import LOCK_FILE, read_marker
+from flowmatch.commands.own_folders import claimed, read_marker
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import write_atomically
 from flowmatch.core.settings import Settings
@@ -96,13 +95,8 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, config: RunConfig) -> Iterator[None]:
-        """Be the only writer of the run `config`. The system frees the lock however a process ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / LOCK_FILE).acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"{self.path} is in use by another command. Wait for it, or stop it.") from None
-        with lock:
+        """Be the only writer of the run `config`."""
+        with claimed(self.path):
             stored = self.read_config()
             if stored is None:
                 write_atomically(self.path / CONFIG_FILE, config.model_dump_json(indent=2).encode() + b"\n")

@@ -22,11 +22,15 @@ from flowmatch.training.workload import Workload
 
 
 def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict[str, Any]]) -> RunPage:
-    recipe, sampler = config.plan.recipe, model.sampler
+    recipe, sampler = config.plan.recipe, model.sampler.updated({"steps": min(model.sampler.steps, 50)})
     workload = Workload(recipe.steps, recipe.batch_size)
     # A short run on a large set meets only some of its images, and can have copied no others.
     seen = rows_at(len(data.train), recipe.seed, 0, min(len(data.train), recipe.steps * recipe.batch_size))
-    generation = Generation(model, model.prompts, workload.report_samples, sampler)
+    samples: list[Sample] = []
+    times: Sequence[float] = PAPER_TIMES if model.only_time is None else (model.only_time,)
+    if model.only_time is None:
+        generation = Generation(model, model.prompts, workload.report_samples, sampler)
+        samples = _beside_neighbours(generation, data.train, np.sort(seen), recipe.mirror)
 
     psnr = {}
     for name, split, rows in [
@@ -37,7 +41,7 @@ def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict
             rows = rows[split.labels[rows] >= 0]
         if len(rows):
             scores = scores_by_batch(
-                denoising_psnr, model, split, rows[: workload.psnr_images], model.classes, PAPER_TIMES
+                denoising_psnr, model, split, rows[: workload.psnr_images], model.classes, times
             )
             psnr[name] = torch.cat(list(scores), 1)
 
@@ -45,9 +49,9 @@ def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict
     return RunPage(
         data=data.name,
         sampling=f"{sampler.steps} {sampler.solver} steps at guidance {sampler.guidance:g}, from seed 0.",
-        samples=_beside_neighbours(generation, data.train, np.sort(seen), recipe.mirror),
+        samples=samples,
         losses={name: curve for name, curve in curves.items() if curve[0]},
-        times=PAPER_TIMES,
+        times=times,
         psnr=psnr,
         settings={
             "images": f"{len(data.train):,} for training and {len(data.test):,} held out",

@@ -54,6 +54,7 @@ class Run:
             unconditional=unconditional,
             pixels=self.trainer.data.in_range,
             sampler=_default_sampler(self.config.request.recipe, bool(data.classes) and unconditional),
+            only_time=float(recipe.times[6:]) if recipe.times.startswith("fixed:") else None,
             architecture=self.config.plan.architecture,
             training=Provenance(
                 data=data.name,

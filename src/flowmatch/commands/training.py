@@ -69,6 +69,7 @@ def train(
     class_dropout: float = 0.1,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    snapshots: int | None = None,
     precision: str | None = None,
     device: str | None = None,
     checkpoint_seconds: float = 30,
@@ -110,6 +111,7 @@ def train(
             "class_dropout": class_dropout,
             "batch_size": batch_size,
             "learning_rate": learning_rate,
+            "snapshots": snapshots,
             "precision": precision,
         }
     )

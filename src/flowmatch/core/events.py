@@ -31,3 +31,10 @@ def ignore(event: Progress | Notice) -> None:
 def renamed(observe: Observer, task: str) -> Observer:
     """`observe`, with all progress shown as that of `task`."""
     return lambda event: observe(replace(event, task=task) if isinstance(event, Progress) else event)
+
+
+def duration(seconds: float) -> str:
+    """Such as "3 minutes", in the largest unit of which there are at least two."""
+    units = [("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1)]
+    unit, size = next((unit, size) for unit, size in units if seconds >= 2 * size or size == 1)
+    return f"{seconds / size:,.0f} {unit}"

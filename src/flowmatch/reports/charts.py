@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.mathtext import MathTextParser
 
 Curve = tuple[Sequence[float], Sequence[float]]
 
@@ -24,6 +26,15 @@ def line_chart(curves: Mapping[str, Curve], x: str, y: str, *, log: bool = False
     tidy(axes)
     if curves:
         axes.legend(frameon=False)
+    return figure
+
+
+def equation(mathtext: str) -> Figure:
+    """A figure that is just large enough for one line of mathematics."""
+    font, text = FontProperties(size=15, math_fontfamily="cm"), f"${mathtext}$"
+    width, height, depth, *_ = MathTextParser("path").parse(text, dpi=72, prop=font)
+    figure = Figure(figsize=((width + 4) / 72, (height + 4) / 72))
+    figure.text(2 / (width + 4), (depth + 2) / (height + 4), text, fontproperties=font)
     return figure
 
 

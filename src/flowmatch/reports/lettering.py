@@ -11,7 +11,7 @@ def write(
 ) -> None:
     """`text`, centred and wrapped within `width`, and cut short after `lines` lines."""
     font, wrapped = _font(size), [""]
-    for word in text[:1000].split():
+    for word in text[:1000].replace("\n", " ").split(" "):
         joined = f"{wrapped[-1]} {word}".strip()
         if wrapped[-1] and font.getlength(joined) > width:
             wrapped.append(word)

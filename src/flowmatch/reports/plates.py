@@ -37,22 +37,22 @@ class Plate:
         zoom = _LARGEST_TILE / side if side > _LARGEST_TILE else -(-_SMALLEST_TILE // side)
         height, width = max(1, round(zoom * height)), max(1, round(zoom * width))
         margin = _MARGIN if any(row.name for row in self.rows) else _GAP
-        heights = [
-            height + _GAP + 2 * line_height() * any(tile.caption for tile in row.tiles) for row in self.rows
-        ]
         columns = max(len(row.tiles) for row in self.rows)
-        canvas = Image.new("RGB", (margin + columns * (width + _GAP), _GAP + sum(heights)), "white")
+        heights = [
+            max(tile.image.shape[1] if tile.actual_size else height for tile in row.tiles)
+            for row in self.rows
+        ]
+        below = [_GAP + 2 * line_height() * any(tile.caption for tile in row.tiles) for row in self.rows]
+        canvas = Image.new("RGB", (margin + columns * (width + _GAP), _GAP + sum(heights + below)), "white")
         draw, top = ImageDraw.Draw(canvas), _GAP
-        for row, row_height in zip(self.rows, heights, strict=True):
-            write(draw, row.name, margin / 2, top + height / 3, margin - _GAP, lines=4)
+        for row, height, gap in zip(self.rows, heights, below, strict=True):
+            write(draw, row.name, margin / 2, top + max(height / 2 - 20, -4), margin - _GAP, lines=4)
             for column, tile in enumerate(row.tiles):
                 picture, left = to_pillow(tile.image), margin + column * (width + _GAP)
                 if not tile.actual_size:
                     resampling = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.LANCZOS
                     picture = picture.resize((width, height), resampling)
-                canvas.paste(
-                    picture, (left + (width - picture.width) // 2, top + (height - picture.height) // 2)
-                )
+                canvas.paste(picture, (left + (width - picture.width) // 2, top))
                 write(draw, tile.caption, left + width / 2, top + height + 1, width, lines=2)
-            top += row_height
+            top += height + gap
         return canvas

@@ -43,7 +43,7 @@ class RunPage:
 
     @property
     def copying(self) -> bool:
-        return self.copies >= 0.1 * len(self.samples)
+        return self.copies >= max(1, 0.1 * len(self.samples))
 
     @property
     def overfitting(self) -> float:

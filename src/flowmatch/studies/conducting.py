@@ -12,7 +12,7 @@ from filelock import FileLock
 from flowmatch.commands.own_folders import LOCK_FILE, read_marker
 from flowmatch.core.devices import pick_device
 from flowmatch.core.errors import UserError, unknown
-from flowmatch.core.events import Notice, Observer, ignore
+from flowmatch.core.events import Notice, Observer, duration, ignore
 from flowmatch.core.files import RESULTS_MARKER, PathLike, user_path, write_atomically
 from flowmatch.core.specs import positive
 from flowmatch.studies.design import Design, Scale, read_design
@@ -148,10 +148,5 @@ def _require_same(root: Path, before: dict[str, Any], now: dict[str, Any]) -> No
 def _opening(design: Design, cells: int, reused: int, seconds: float, crew: Workers) -> str:
     if reused == cells:
         return f"{design.title}: all {cells} cells are finished."
-    amount, unit = next(
-        (seconds / size, unit)
-        for unit, size in [("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1)]
-        if seconds >= 2 * size or size == 1
-    )
     where = f"{len(crew.devices)} at a time on {crew.devices[0].partition(':')[0]}"
-    return f"{design.title}: {cells} cells, {reused} finished. Estimated time: {amount:,.0f} {unit}, {where}."
+    return f"{design.title}: {cells} cells, {reused} finished. Estimated time: {duration(seconds)}, {where}."

@@ -12,7 +12,7 @@ import torch
 from flowmatch.commands.run_folder import RunFolder
 from flowmatch.commands.scoring import FEATURE_METRICS, SAMPLE_METRICS
 from flowmatch.core.events import ignore
-from flowmatch.nets.families import count_parameters
+from flowmatch.nets.families import BuiltIn, count_parameters
 from flowmatch.studies.design import Options
 from flowmatch.studies.preparing import Prepared
 from flowmatch.training.planning import make_plan, seconds_per_step

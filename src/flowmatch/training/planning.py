@@ -45,6 +45,11 @@ def make_plan(request: Request, materials: Materials, started: float, observe: O
         recipe = RECIPES[request.recipe](_common(request, materials, steps, batch_size), architecture)
         if request.learning_rate or materials.parent:
             recipe = recipe.updated({"learning_rate": request.learning_rate or recipe.learning_rate / 2})
+        if request.snapshots:  # Whatever their number, the rate falls as far in all.
+            stages = min(request.snapshots, steps)
+            recipe = recipe.updated(
+                {"stages": stages, "stage_decay": recipe.stage_decay ** (recipe.stages / stages)}
+            )
         parameterization = _parameterization(request, materials, architecture)
         return Plan(architecture=architecture, parameterization=parameterization, recipe=recipe)
 

@@ -15,7 +15,7 @@ class Request(Settings):
     """The options that decide a run's result, and so must not change when it is resumed.
 
     Attributes:
-        minutes: Wall-clock time for the whole command. The default is 5.
+        minutes: Wall-clock time for the whole command. The default is 5, or a course recipe's epochs.
         steps: Number of updates, in place of --minutes; nothing then depends on a clock.
         size: Image size, as 64 or HxW. By default small images keep theirs, and the budget sizes photos.
         fit: Crop the centre of each picture, or pad it to keep all of it.
@@ -27,15 +27,17 @@ class Request(Settings):
         seed: Decides the initial weights, the data order and all noise.
         recipe: fast; plain, for Adam at a constant rate with no further tricks; or the course's
             course-denoiser, course-pure-noise, course-time, course-class or course-class-constant.
-        network: compact, unet, unet:torchcfm, unet:ho, vit:PATCH, mlp, or your own as package.module:name.
+        network: compact, unet, unet:torchcfm, unet:ho, vit:PATCH, mlp, course-class[:WIDTH] and its kin, or
+            your own as package.module:name.
         parameters: The size of a built-in network, such as 500k or 2M. By default the budget decides.
         parameterization: What the network predicts: bounded, preconditioned, clean, velocity or noise.
         weighting: The loss weight, such as velocity, noise, clean, power:3, or package.module:name.
-        times: Training times: uniform, logit-normal:MEAN,STD, or package.module:name.
+        times: Training times: uniform, logit-normal:MEAN,STD, shifted:SHIFT, fixed:T, or package.module:name.
         pairing: Pair noise with images independently, or by minibatch optimal transport.
         class_dropout: Share of images trained without their class, which guidance needs.
         batch_size: Images per update.
         learning_rate: The peak learning rate.
+        snapshots: Keep the model in stages/ this many times, at equal intervals.
         precision: Of the network. By default bfloat16 where it is native.
     """
 
@@ -59,6 +61,7 @@ class Request(Settings):
     class_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     batch_size: Annotated[int | None, Field(gt=0, le=65_536)] = None
     learning_rate: Annotated[float | None, Field(gt=0)] = None
+    snapshots: Annotated[int | None, Field(gt=1, le=1000)] = None
     precision: Literal["float32", "bfloat16"] | None = None
 
     @model_validator(mode="before")

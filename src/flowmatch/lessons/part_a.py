@@ -1,0 +1,210 @@
+"""Part A: sampling, editing and illusions with a model that is already trained."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import flowmatch as fm
+from flowmatch.commands.searching import Illusions
+from flowmatch.core.fields import Condition
+from flowmatch.editing.edits import COURSE_STARTS
+from flowmatch.lessons.exhibit import Exhibit
+from flowmatch.models import Model
+from flowmatch.reports.denoising_plates import Denoised
+from flowmatch.reports.plates import Plate, Row, Tile
+from flowmatch.sampling.sampler import Sampler
+
+
+class Prompts(NamedTuple):
+    neutral: Condition
+    """Says as little as possible about an image."""
+    samples: Sequence[Condition]
+    edits: Sequence[Condition]
+    anagrams: Sequence[Sequence[Condition]]
+    hybrids: Sequence[Sequence[Condition]]
+
+
+_PHOTO = "a high quality photo"
+_TEXTS = Prompts(
+    neutral=_PHOTO,
+    samples=[_PHOTO] * 5,
+    edits=[
+        "a photograph of a lighthouse beside the ocean",
+        "a photograph of an erupting volcano surrounded by forest",
+        "a photograph of a rooster against a turquoise background",
+    ],
+    anagrams=[
+        ["an oil painting of a waterfall", "an oil painting of an old sailor"],
+        ["an oil painting of a cabin in the snow", "an oil painting of a wolf"],
+    ],
+    hybrids=[
+        ["an oil painting of a fox", "an oil painting of an autumn forest"],
+        ["an oil painting of an elephant's face", "an oil painting of ancient stone ruins"],
+    ],
+)
+
+
+@dataclass(frozen=True)
+class PartA:
+    loaded: Model
+    images: dict[str, Tensor]
+
+    @cached_property
+    def model(self) -> Model:
+        return replace(
+            self.loaded, sampler=Sampler(solver="euler", steps=50, guidance=8 if self.guidable else 1)
+        )
+
+    @property
+    def guidable(self) -> bool:
+        return self.loaded.conditional and self.loaded.unconditional
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        if self.model.text:
+            self.model.labels(
+                [
+                    _PHOTO,
+                    *_TEXTS.edits,
+                    *(each for pair in (*_TEXTS.anagrams, *_TEXTS.hybrids) for each in pair),
+                ]
+            )
+            return _TEXTS
+        names = self.model.prompts
+
+        def at(*indices: int) -> list[Condition]:
+            return [names[index % len(names)] for index in indices]
+
+        neutral = None if self.model.unconditional else names[0]
+        return Prompts(neutral, at(0, 1, 2, 3, 4), at(8, 6, 3), [at(2, 5), at(4, 3)], [at(0, 7), at(8, 5)])
+
+    @property
+    def candidates(self) -> int:
+        """Of each illusion. The course shows one chosen seed."""
+        return 1 if self.model.text else 8
+
+    @property
+    def identity(self) -> str:
+        """Changes with the weights and the images."""
+        digest = hashlib.sha256(repr([self.loaded.card, self.loaded.flow.precision, *self.images]).encode())
+        for values in (
+            *self.images.values(),
+            *(weight.flatten()[:256] for weight in self.loaded.flow.parameters()),
+        ):
+            digest.update(values.detach().float().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    @cached_property
+    def seconds_per_pass(self) -> float:
+        field, x = self.model.field(self.prompts.neutral), torch.zeros(1, *self.model.shape)
+        field(x, 0.5)
+        started = time.perf_counter()
+        field(x, 0.52)
+        return time.perf_counter() - started
+
+    @cached_property
+    def _denoised(self) -> Denoised:
+        return denoise(self.model, next(iter(self.images.values())), self.prompts.neutral)
+
+    def denoised(self, exhibit: Exhibit) -> Denoised:
+        """Five sections show parts of this one result."""
+        exhibit.cite(denoise, model=self.model, image=self.images, prompt=self.prompts.neutral)
+        return self._denoised
+
+
+def denoise(model: Model, image: Tensor, prompt: Condition) -> Denoised:
+    return fm.denoise(model, image, prompt, at=[0.25, 0.5, 0.75], steps=50, seed=180)
+
+
+def generate(model: Model, prompts: Sequence[Condition], guidance: float) -> list[Tensor]:
+    seeds = zip(prompts, range(180, 185), strict=True)
+    return [fm.sample(model, prompt, count=1, seed=seed, guidance=guidance)[0] for prompt, seed in seeds]
+
+
+def sweep(model: Model, image: Tensor, prompt: Condition) -> Tensor:
+    return fm.edit(model, image, prompt, start=[0.02, 0.04, 0.06, 0.1, 0.14, 0.25, 0.5], seed=180)
+
+
+def turn(model: Model, prompts: Sequence[Condition], count: int) -> Illusions:
+    return fm.anagram(model, prompts, view="rotate_180", guidance=8, seed=181, count=count, tries=1)
+
+
+def blend(model: Model, prompts: Sequence[Condition], count: int, seed: int) -> Illusions:
+    return fm.hybrid(model, prompts, split="frequency", guidance=8, seed=seed, count=count, tries=1)
+
+
+def noising(part: PartA, exhibit: Exhibit) -> None:
+    result = part.denoised(exhibit)
+    noisy = [Tile(level.noisy, f"t = {level.t}") for level in result.levels]
+    exhibit.figures.append(Plate([Row("", [*noisy, Tile(result.image, "t = 1, the image")])]))
+
+
+def _estimates(method: str) -> Callable[[PartA, Exhibit], None]:
+    def section(part: PartA, exhibit: Exhibit) -> None:
+        result = part.denoised(exhibit)
+        noisy = [Tile(level.noisy, f"t = {level.t}") for level in result.levels]
+        cleaned = [result.tile(level, method) for level in result.levels]
+        exhibit.figures.append(Plate([Row("noisy", noisy), Row("estimate", cleaned)]))
+
+    return section
+
+
+blurring, one_step = _estimates("blur"), _estimates("one_step")
+
+
+def velocity(part: PartA, exhibit: Exhibit) -> None:
+    exhibit.figures.append(part.denoised(exhibit).updates)
+
+
+def iterating(part: PartA, exhibit: Exhibit) -> None:
+    result = part.denoised(exhibit)
+    halfway = replace(result, levels=result.levels[1:2])
+    exhibit.figures += [halfway.trajectories, halfway.comparison]
+
+
+def generating(part: PartA, exhibit: Exhibit) -> None:
+    exhibit.figures.append(Plate([_generated(part, exhibit, 1)]))
+
+
+def guiding(part: PartA, exhibit: Exhibit) -> None:
+    exhibit.figures.append(Plate([_generated(part, exhibit, 1), _generated(part, exhibit, 8)]))
+
+
+def editing(part: PartA, exhibit: Exhibit) -> None:
+    exhibit.figures.append(Plate([_swept(part, exhibit, name, part.prompts.neutral) for name in part.images]))
+
+
+def prompted_editing(part: PartA, exhibit: Exhibit) -> None:
+    pairs = zip(part.images, part.prompts.edits, strict=False)
+    exhibit.figures.append(Plate([_swept(part, exhibit, name, prompt) for name, prompt in pairs]))
+
+
+def anagrams(part: PartA, exhibit: Exhibit) -> None:
+    for prompts in part.prompts.anagrams:
+        exhibit.figures.append(
+            exhibit.run(turn, model=part.model, prompts=prompts, count=part.candidates).plate
+        )
+
+
+def hybrids(part: PartA, exhibit: Exhibit) -> None:
+    for prompts, seed in zip(part.prompts.hybrids, (181, 298838), strict=True):
+        result = exhibit.run(blend, model=part.model, prompts=prompts, count=part.candidates, seed=seed)
+        exhibit.figures.append(result.plate)
+
+
+def _generated(part: PartA, exhibit: Exhibit, guidance: float) -> Row:
+    images = exhibit.run(generate, model=part.model, prompts=part.prompts.samples, guidance=guidance)
+    titles = [f"seed {180 + i}: {part.model.title(prompt)}" for i, prompt in enumerate(part.prompts.samples)]
+    return Row(f"guidance {guidance}", list(map(Tile, images, titles)))
+
+
+def _swept(part: PartA, exhibit: Exhibit, name: str, prompt: Condition) -> Row:
+    results = exhibit.run(sweep, model=part.model, image=part.images[name], prompt=prompt)
+    tiles = [Tile(result, f"start {t}") for result, t in zip(results, COURSE_STARTS, strict=True)]
+    return Row(f"{name} → {part.model.title(prompt)}", [*tiles, Tile(part.images[name], "input")])

@@ -1,0 +1,150 @@
+"""`flowmatch course`."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from flowmatch.commands.inputs import Picture, as_image, require_images
+from flowmatch.commands.loading import as_model
+from flowmatch.commands.own_folders import claimed, read_marker
+from flowmatch.core.errors import UserError, unknown
+from flowmatch.core.events import Notice, Observer, duration, ignore
+from flowmatch.core.files import PathLike, user_path, write_atomically
+from flowmatch.lessons.exhibit import Exhibit
+from flowmatch.lessons.part_a import PartA
+from flowmatch.lessons.pictures import usual_pictures
+from flowmatch.lessons.syllabus import SECTIONS, chosen, words
+from flowmatch.lessons.trainings import SHRUNK, PartB, Scale
+from flowmatch.models import Model
+from flowmatch.pretrained.pixnerd.loading import REPOSITORY
+from flowmatch.reports.charts import equation
+from flowmatch.reports.pages import render
+
+FORMAT = 1
+MARKER = "course.json"
+
+
+@dataclass(frozen=True)
+class CourseResult:
+    report: Path
+    sections: list[str]
+    """Those in the report: the ones asked for, and any that the folder held already."""
+    estimated_seconds: int
+    seconds: int
+
+
+def course(
+    section: str,
+    out: PathLike,
+    *,
+    model: Model | PathLike | None = None,
+    data: PathLike | None = None,
+    image: Sequence[Picture] = (),
+    scale: Scale = "quick",
+    device: str | None = None,
+    observe: Observer = ignore,
+) -> CourseResult:
+    """Rebuild the figures of the course in `out`/report.html. Repeating the call reuses what is finished.
+
+    Args:
+        section: "all", a part ("A", "B"), or a section such as "A3.3" or "B1.2.2".
+        model: Part A's. By default "digits", or at full scale PixNerd.
+        data: Part B's digits. By default "mnist-5k", or at full scale "mnist".
+        image: Part A's pictures, in place of the bundled photos and drawings.
+        scale: "full" has the course's settings throughout; "quick" takes minutes and downloads nothing.
+    """
+    started, codes, folder = time.monotonic(), chosen(section), user_path(out)
+    if scale not in get_args(Scale):
+        raise unknown("scale", scale, get_args(Scale))
+    stored = read_marker(folder, MARKER, "course", "scale", FORMAT)
+    if stored and stored["scale"] != scale:
+        raise UserError(f"{folder} holds the course at the {stored['scale']} scale. Choose another --out.")
+
+    quick = scale == "quick"
+    parts: dict[str, PartA | PartB] = {}
+    if codes[0].startswith("A"):
+        parts["A"] = part = _part_a(as_model(model or ("digits" if quick else REPOSITORY), device), image)
+        codes = _possible(codes, part, observe)
+    if codes[-1].startswith("B"):
+        parts["B"] = PartB(str(data or ("mnist-5k" if quick else "mnist")), scale, folder, device, observe)
+    identities = {letter: part.identity for letter, part in parts.items()}
+    codes = [code for code in codes if _stored(folder, code).get("identity") != identities[code[0]]]
+    estimate = sum(
+        _seconds(part, [code for code in codes if code[0] == letter]) for letter, part in parts.items()
+    )
+    observe(Notice(f"Estimated time: about {duration(estimate)}, for {len(codes)} sections."))
+
+    with claimed(folder):
+        write_atomically(folder / MARKER, json.dumps({"format": FORMAT, "scale": scale}).encode())
+        for code in codes:
+            observe(Notice(f"{code} {words(code)['title']}"))
+            _teach(code, parts[code[0]], identities[code[0]], folder)
+            _write_report(folder, scale)
+        shown = _write_report(folder, scale)
+    return CourseResult(folder / "report.html", shown, round(estimate), round(time.monotonic() - started))
+
+
+def _part_a(model: Model, images: Sequence[Picture]) -> PartA:
+    require_images(model)
+    model.require_flow()
+    images = images if isinstance(images, list | tuple) else [images]  # type: ignore[list-item]
+    pictures = {f"image {number}": each for number, each in enumerate(images, 1)} or usual_pictures(
+        model.shape
+    )
+    return PartA(model, {name: as_image(each, model.shape, model.fit) for name, each in pictures.items()})
+
+
+def _possible(codes: list[str], part: PartA, observe: Observer) -> list[str]:
+    impossible = [code for code in codes if code[0] == "A" and SECTIONS[code].guided and not part.guidable]
+    reason = f"This model cannot be guided by prompts, as is needed for {', '.join(impossible)}."
+    if impossible == codes:
+        raise UserError(f"{reason} Give --model one with classes or text.")
+    if impossible:
+        observe(Notice(f"{reason} They are left out."))
+    return [code for code in codes if code not in impossible]
+
+
+def _seconds(part: PartA | PartB, codes: list[str]) -> float:
+    sections = [SECTIONS[code] for code in codes]
+    if isinstance(part, PartA):
+        return sum(section.passes * part.seconds_per_pass for section in sections)
+    total = sum(map(part.training_seconds, {recipe for section in sections for recipe in section.recipes}))
+    for section in sections:
+        passes = section.passes * (part.guided_steps / 300 if section.guided else 1)
+        total += passes and passes * part.seconds_per_pass(section.recipes[0])
+    return total
+
+
+def _teach(code: str, part: PartA | PartB, identity: str, folder: Path) -> None:
+    exhibit, text = Exhibit(), words(code)
+    SECTIONS[code].make(part, exhibit)
+    subject = (
+        f"Model: {part.model.name}, in {part.model.flow.precision}."
+        if isinstance(part, PartA)
+        else f"Data: {part.data.name}."
+    )
+    values = text | {
+        "code": code,
+        "equation": equation(text["equation"]),
+        "exhibit": exhibit,
+        "subject": subject,
+    }
+    (folder / "sections").mkdir(exist_ok=True)
+    record = {"identity": identity, "html": render("course_section.html", values)}
+    write_atomically(folder / "sections" / f"{code}.json", json.dumps(record).encode())
+
+
+def _stored(folder: Path, code: str) -> dict[str, str]:
+    path = folder / "sections" / f"{code}.json"
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def _write_report(folder: Path, scale: Scale) -> list[str]:
+    sections = {code: record["html"] for code in SECTIONS if (record := _stored(folder, code))}
+    values = {"sections": sections, "titles": {code: words(code)["title"] for code in sections}}
+    page = render("course.html", values | {"quick": scale == "quick", "shrunk": SHRUNK})
+    write_atomically(folder / "report.html", page.encode())
+    return list(sections)
