@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from flowmatch.flow import Flow as Flow
     from flowmatch.lessons.teaching import course as course
     from flowmatch.models import Model as Model
+    from flowmatch.sampling.sampler import Sampler as Sampler
     from flowmatch.studies.conducting import study as study
 
 _HOMES = {
@@ -46,6 +47,7 @@ _HOMES = {
     "Flow": "flow",
     "course": "lessons.teaching",
     "Model": "models",
+    "Sampler": "sampling.sampler",
     "study": "studies.conducting",
 }
 __all__ = list(_HOMES)

@@ -167,3 +167,16 @@ def test_a_noisy_photo_of_any_size_gets_its_posterior_mean(size, channels, model
 def test_a_noisy_digit_that_was_clipped_in_saving_is_cleaned(digits, three):
     noisy = (three + 0.6 * seeded_noise(5, [0], three.shape)[0]).clamp(-1, 1)
     assert psnr(fm.denoise(digits, noisy, noise_level=0.3)[None], three) > psnr(noisy[None], three) + 6
+
+
+def test_overwriting_spares_inputs_and_files_that_are_not_ours(digits, three, tmp_path):
+    written = fm.edit(digits, three, start=1, out=tmp_path)
+    with pytest.raises(fm.UserError, match="would delete the input"):
+        fm.edit(digits, written.images / "000000.png", out=tmp_path, overwrite=True)
+    fm.sample(digits, count=1, steps=1, out=tmp_path, overwrite=True)
+    assert not written.sheet.exists()
+    written.sheet.write_text("mine")
+    with pytest.raises(fm.UserError, match=r"other files, such as sheet\.png"):
+        fm.sample(digits, out=tmp_path, overwrite=True)
+    with pytest.raises(fm.UserError, match="not a folder"):
+        fm.sample(digits, out=written.sheet / "inside")

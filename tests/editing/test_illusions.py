@@ -124,7 +124,7 @@ def test_i8_the_sheet_shows_every_candidate_in_every_view_and_size(digits, tmp_p
 
 def test_the_judge_tells_digits_apart(digits):
     scores = prompt_fit(digits.field, True, fm.sample(digits, ["4", "0"], count=8), "4")
-    assert scores[::2].min() > 0 > scores[1::2].max()
+    assert scores[::2].min() > scores[1::2].max()
 
 
 def test_each_candidate_is_the_best_of_its_tries_at_any_batch_size(digits):

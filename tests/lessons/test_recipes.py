@@ -104,6 +104,18 @@ def test_a_recipe_runs_its_own_epochs_with_the_courses_rates_and_resumes(tmp_pat
     assert fm.edit(tmp_path / "whole", torch.zeros(SHAPE), "3", start=0.9).isfinite().all()
 
 
+@pytest.mark.parametrize("recipe", COURSE_RECIPES)
+def test_a_recipe_trains_on_its_own_objective(recipe, tmp_path):
+    options = COURSE_RECIPES[recipe].options
+    fm.train(
+        "mnist-5k", tmp_path, recipe=recipe, network=f"{options['network']}:4", steps=1, batch_size=4, **QUIET
+    )
+    assert (
+        RunFolder(tmp_path).read_config().objective
+        == fm.Denoising(options["weighting"], options["times"]).profile()
+    )
+
+
 def test_a_one_step_denoiser_serves_denoise_and_nothing_else(tmp_path):
     result = fm.train(
         "mnist-5k", tmp_path, recipe="course-denoiser", network="course-denoiser:4", steps=2, batch_size=8

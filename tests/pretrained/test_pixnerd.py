@@ -169,7 +169,7 @@ def test_the_hub_id_fetches_the_pinned_files(pixnerd_folder, tmp_path, monkeypat
 
     monkeypatch.setattr("flowmatch.core.hub.download", download)
     monkeypatch.setattr(room, "free_memory", lambda device: 2e9)
-    with pytest.raises(fm.UserError, match=r"needs about 11\.6 GB .* 2\.0 GB is free.*bfloat16"):
+    with pytest.raises(fm.UserError, match=r"needs about 13\.2 GB .* 2\.0 GB is free.*bfloat16"):
         fm.load(loading.REPOSITORY, precision="float32")
     assert not any("model.ckpt" in patterns for *_, patterns in asked)
 
@@ -183,6 +183,14 @@ def test_the_hub_id_fetches_the_pinned_files(pixnerd_folder, tmp_path, monkeypat
         (loading.REPOSITORY, loading.REVISION),
         (loading.ENCODER, loading.ENCODER_REVISION),
     ]
+
+
+def test_an_encoder_without_its_tokenizer_is_refused(pixnerd_folder, tmp_path):
+    shutil.copytree(
+        pixnerd_folder / "text_encoder", tmp_path / "qwen", ignore=shutil.ignore_patterns("token*")
+    )
+    with pytest.raises(fm.UserError, match="tokenizer"):
+        fm.sample(fm.load(pixnerd_folder, text_encoder=tmp_path / "qwen"), "a")
 
 
 def test_another_encoder_is_refused(pixnerd_folder, tmp_path):

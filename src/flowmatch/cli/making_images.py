@@ -10,7 +10,7 @@ from flowmatch.cli.display import progress_display, show
 from flowmatch.cli.options import Json, Loading, ModelSource, Overwrite, Sampling, Switch
 
 Tries = Annotated[
-    int | None, Parameter(help="Each candidate is the best of this many samples. By default 4; for text, 1.")
+    int | None, Parameter(help="Each candidate is the best of this many samples. By default 8; for text, 1.")
 ]
 Candidates = Annotated[int | None, Parameter(help="Of candidates. By default 16; for text, 4.")]
 

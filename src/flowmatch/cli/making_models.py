@@ -15,7 +15,7 @@ from flowmatch.cli.options import (
     Loading,
     Switch,
 )
-from flowmatch.core.errors import UserError
+from flowmatch.training.course_recipes import usual_model
 from flowmatch.training.request import Request
 
 
@@ -98,13 +98,12 @@ def course(
         scale: full has the course's settings; quick takes minutes and downloads nothing.
     """
     as_given = loading == Loading(device=loading.device)
-    if model is None and not as_given:
-        raise UserError("The options for loading a model need --model.")
+    source = model or usual_model(scale)
     with progress_display() as observe:
         result = fm.course(
             section,
             out,
-            model=model if as_given or model is None else fm.load(model, **vars(loading)),
+            model=model if as_given else fm.load(source, **vars(loading)),
             data=data,
             image=image,
             scale=scale,

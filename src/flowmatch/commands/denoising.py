@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -67,7 +67,7 @@ def denoise(
     model = as_model(model)
     require_images(model)
     model.labels([prompt])
-    folder = None if out is None else ImageFolder(user_path(out), overwrite)
+    folder = None if out is None else ImageFolder(user_path(out), overwrite, [image])
     recipe = {"model": model.name, "prompt": prompt, "seed": seed}
     if noise_level is not None:
         if at is not None:
@@ -114,7 +114,9 @@ def _level(
     one_step = _finite(estimate(x, t, model.field(prompt)(x[None], t)[0]), t)
     path: list[State] = []
     if model.only_time is None:
-        generation = Generation(model, [prompt], 1, sampler, seed, technique=renoising(x1, t))
+        generation = Generation(
+            replace(model, pixels=False), [prompt], 1, sampler, seed, technique=renoising(x1, t)
+        )
         stride = math.ceil(sampler.steps * (1 - t) / _SHOWN_STATES)
         frames = generation.frames(renamed(observe, f"Denoising from {t:g}"))
         states = (
@@ -137,16 +139,18 @@ def _cleaned(
         )
     if len(noisy) > model.shape[0]:
         return torch.cat([_cleaned(model, each, prompt, level, seed, observe) for each in noisy.split(1)])
+    # Saving clipped the noise at black and white, and a flat patch of either would pass for no noise at all.
+    lost = 2 * level * seeded_noise(seed, [1], noisy.shape)[0].abs()
+    noisy = torch.where(noisy.abs() == 1, noisy * (1 + lost), noisy)
     if len(noisy) < model.shape[0]:
         # Noise that cancels in the mean makes the channels' noise independent, as the model expects.
         colour = 2 * level * 3**0.5 * seeded_noise(seed, [0], (3, *noisy.shape[1:]))[0]
         coloured = noisy + colour - colour.mean(0)
         return _cleaned(model, coloured, prompt, min(level * 3**0.5, 2), seed, observe).mean(0, keepdim=True)
     t, tile = time_of(level), (model.shape[1], model.shape[2])
-    # Saving clipped the noise at black and white, and a flat patch of either would pass for no noise at all.
-    lost = 2 * level * seeded_noise(seed, [1], noisy.shape)[0].abs()
-    x = t * torch.where(noisy.abs() == 1, noisy * (1 + lost), noisy)
-    cleaned = tiled_estimate(model.field(prompt), x, t, tile, rows_per_batch(tile, model.device), observe)
+    cleaned = tiled_estimate(
+        model.field(prompt), t * noisy, t, tile, rows_per_batch(tile, model.device), observe
+    )
     return _finite(cleaned, t).clamp(-1, 1)
 
 

@@ -82,10 +82,12 @@ def edit(
     masked = None if mask is None else Masked.of(image, mask, model.shape)
     x1, keep = masked.seen(model.shape) if masked else (as_image(image, model.shape, model.fit), None)
     kept = None if keep is None else partial(torch.mul, keep.to(model.device))
-    folder = None if out is None else ImageFolder(user_path(out), overwrite)
+    folder = None if out is None else ImageFolder(user_path(out), overwrite, [image, mask])
 
-    if invert:
-        model.labels([*prompts, source_prompt])  # Together, so that a text encoder loads once.
+    if invert and model.text:
+        model.labels(
+            [*prompts, source_prompt, negative_prompt]
+        )  # Together, so that a text encoder loads once.
     sampler = model.sampler.updated({"steps": steps, "solver": solver, "shift": shift, "guidance": guidance})
     count = len(prompts) if count is None else count
     generation = Generation(model, prompts, count, sampler, seed, negative_prompt, batch_size=batch_size)

@@ -64,7 +64,7 @@ def anagram(
         view: One for each prompt after the first, or for every prompt. Each is a name, such as
             "rotate_180", "flip", "negate" or "jigsaw", or a permutation of the pixels as an array or a file.
         count: Of candidates. By default 16, or 4 for a text model.
-        tries: Each candidate is the best of this many samples. By default 4, or 1 for a text model.
+        tries: Each candidate is the best of this many samples. By default 8, or 1 for a text model.
         judge: `(images, prompt) -> scores`, in place of the model's own denoising error.
     """
     model = as_model(model)
@@ -74,7 +74,8 @@ def anagram(
         raise UserError("An anagram needs two or more prompts. Repeat --prompt.")
     sources = _USUAL_VIEWS.get(len(prompts), []) if view is None else view
     several = isinstance(sources, Sequence) and not isinstance(sources, str)
-    specs = [_spec(each) for each in cast(Sequence[ViewSource], sources if several else [sources])]
+    given = cast(Sequence[ViewSource], sources if several else [sources])
+    specs = [_spec(each) for each in given]
     specs = ["identity", *specs] if len(specs) == len(prompts) - 1 else specs
     if len(specs) != len(prompts):
         raise UserError(
@@ -82,9 +83,9 @@ def anagram(
         )
     views = [make_view(spec, (model.shape[1], model.shape[2]), seed, at) for at, spec in enumerate(specs)]
     names = [spec if isinstance(spec, str) else "permutation" for spec in specs]
-    folder = None if out is None else ImageFolder(user_path(out), overwrite)
+    folder = None if out is None else ImageFolder(user_path(out), overwrite, given)
 
-    contested = len({*model.labels(prompts)}) > 1 or not all(each.changes_nothing for each in views)
+    contested = _differ(model, prompts) or not all(each.changes_nothing for each in views)
     sampler = _sampler(model, contested).updated(
         {"steps": steps, "solver": solver, "shift": shift, "guidance": guidance}
     )
@@ -101,7 +102,7 @@ def anagram(
     if folder is None:
         return result
     recipe = generation.recipe | {"prompts": prompts, "views": names, "tries": tries}
-    return result.write(folder, recipe, [each.order.numpy() for each in views])
+    return result.write(folder, recipe, [views[0].order.argsort()[each.order].numpy() for each in views])
 
 
 def hybrid(
@@ -144,6 +145,8 @@ def hybrid(
         raise UserError(
             f"--image and --keep go together. Give both, with one of {', '.join(KEPT)}, or neither."
         )
+    if keep is None and len(prompts) < 2:
+        raise UserError("A hybrid needs --prompt two or more times, or --image with --keep.")
     kept_at = None
     if keep is not None:
         if (keep := keep.replace("grey", "gray")) not in KEPT:
@@ -154,9 +157,9 @@ def hybrid(
     split = (split or "frequency").replace("colour", "color")
     parts = make_split(split, model.shape, 2 if keep else len(prompts), number_list(sigma))
     reference = None if image is None else as_image(image, model.shape, model.fit)
-    folder = None if out is None else ImageFolder(user_path(out), overwrite)
+    folder = None if out is None else ImageFolder(user_path(out), overwrite, [image])
 
-    contested = len({*model.labels(prompts)}) > 1
+    contested = _differ(model, prompts)
     if reference is not None and kept_at is not None:
         technique = renoising(reference, 0, parts.components[kept_at])
     else:
@@ -203,9 +206,13 @@ def _sampler(model: Model, contested: bool) -> Sampler:
     return model.sampler.updated({"solver": "euler", "guidance": guidance})
 
 
+def _differ(model: Model, prompts: Sequence[Condition]) -> bool:
+    return len({*map(model.named, prompts)}) > 1
+
+
 def _count(model: Model, asked: int | None) -> int:
     return (4 if model.text else 16) if asked is None else asked
 
 
 def _tries(model: Model, contested: bool, asked: int | None) -> int:
-    return (4 if contested and not model.text else 1) if asked is None else asked
+    return (8 if contested and not model.text else 1) if asked is None else asked

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,13 +13,14 @@ from PIL import Image
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import RESULTS_MARKER, write_atomically
+from flowmatch.core.files import RESULTS_MARKER, user_path, write_atomically
 from flowmatch.reports.pictures import columns_for, png, sheet
 from flowmatch.reports.plates import Plate
 
 GRID_FILE = "grid.png"
 GRID_IMAGES = 256
 
+_MANIFEST = ".flowmatch-files"
 _RECIPE_KEY = "flowmatch"
 _RESULT_FILE = re.compile(r"(grid|sheet|updates|trajectory)\.png|(trajectory|animation)\.gif|view-\d+\.npy")
 
@@ -26,18 +28,32 @@ _RESULT_FILE = re.compile(r"(grid|sheet|updates|trajectory)\.png|(trajectory|ani
 class ImageFolder:
     """`images/` with one numbered PNG each, and `grid.png`. Memory does not grow with their number."""
 
-    def __init__(self, folder: Path, overwrite: bool) -> None:
+    def __init__(self, folder: Path, overwrite: bool, inputs: Sequence[object] = ()) -> None:
+        """Refuses, before any work is done, a folder that cannot take results or would lose other files."""
         self.folder = folder
         self.images = folder / "images"
         self.count = 0
         self._shown: list[Tensor] = []
-        found = list(self.images.iterdir()) if self.images.is_dir() else []
-        found = [path for path in found if not path.name.startswith(".")]
-        if foreign := [path.name for path in found if not _is_ours(path)]:
-            raise UserError(f"{self.images} holds other files, such as {foreign[0]}. Choose another --out.")
-        self._earlier = found + [path for path in folder.glob("*") if _RESULT_FILE.fullmatch(path.name)]
+        self._manifest = folder / _MANIFEST
+        nearest = next(path for path in [self.images, *self.images.absolute().parents] if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise UserError(f"{nearest} is not a folder that you can write to. Choose another --out.")
+        images = [path for path in self.images.glob("*") if not path.name.startswith(".")]
+        beside = [path for path in folder.glob("*") if _RESULT_FILE.fullmatch(path.name)]
+        written = self._manifest.read_text().split() if self._manifest.exists() else []
+        foreign = [path for path in images if not _is_ours(path)] + [
+            path for path in beside if path.name not in written
+        ]
+        if foreign:
+            raise UserError(
+                f"{foreign[0].parent} holds other files, such as {foreign[0].name}. Choose another --out."
+            )
+        self._earlier = images + beside
         if self._earlier and not overwrite:
             raise UserError(f"{folder} holds earlier results. Choose another --out, or add --overwrite.")
+        given = {user_path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)}
+        if given and (lost := given & {path.resolve() for path in self._earlier}):
+            raise UserError(f"--overwrite would delete the input {lost.pop()}. Choose another --out.")
 
     def add(self, image: Tensor, recipe: Mapping[str, object], in_grid: Tensor | None = None) -> None:
         """Write the next image, with how it was made. Earlier results stay until there is a new one."""
@@ -47,8 +63,9 @@ class ImageFolder:
             ours = {self.images, *self._earlier}
             alone = all(path in ours or path.name.startswith(".") for path in self.folder.iterdir())
             ((self.folder if alone else self.images) / RESULTS_MARKER).touch()
-        while self._earlier:
-            self._earlier.pop().unlink()
+            while self._earlier:
+                self._earlier.pop().unlink()
+            self._manifest.unlink(missing_ok=True)
         content = png(image, {_RECIPE_KEY: json.dumps(recipe, default=int)})
         (self.images / f"{self.count:06d}.png").write_bytes(content)
         self.count += 1
@@ -71,6 +88,8 @@ class ImageFolder:
 
     def write(self, name: str, content: bytes) -> Path:
         assert _RESULT_FILE.fullmatch(name), "--overwrite would not know this file"
+        with self._manifest.open("a") as manifest:
+            print(name, file=manifest)
         write_atomically(self.folder / name, content)
         return self.folder / name
 

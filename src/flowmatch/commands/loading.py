@@ -111,12 +111,10 @@ def locate_model(source: PathLike, options: Options | None = None) -> Path:
 
 
 def _download(repository: str, options: Options) -> Path:
-    """The settings come first, so that a repository which cannot be used costs no large download."""
-    configs = hub.download(repository, kind="model", patterns=["model_index.json", "*config.json"])
     for adapter in ADAPTERS:
-        if path := adapter.fetch(repository, configs, options):
+        if path := adapter.fetch(repository, options):
             return path
-    config = configs / "config.json"
+    config = hub.download(repository, kind="model", patterns=["config.json"]) / "config.json"
     if config.is_file() and b'"plan"' not in config.read_bytes():
         raise UserError(f"{repository} is neither a flowmatch model nor a diffusion model on pixels.")
     return hub.download(repository, kind="model", patterns=[MODEL_FILE])

@@ -15,8 +15,10 @@ from flowmatch.flow import Denoising
 from flowmatch.models import Model
 from flowmatch.nets import Custom, Factory
 from flowmatch.pretrained.checkpoints import SUFFIXES
+from flowmatch.pretrained.pixnerd.loading import REPOSITORY as PIXNERD
 from flowmatch.training.request import Request
 
+_NO_CAPTIONS = "A text-to-image model cannot be fine-tuned here: training knows classes, not captions."
 _BUDGET = {"minutes", "steps"}
 
 
@@ -55,6 +57,8 @@ def read_parent(
     folder: RunFolder, stored: RunConfig | None, source: PathLike | None, factory: Factory | None
 ) -> tuple[Model | None, str | None]:
     """The model to fine-tune and its digest. A run with weights of its own no longer needs that model."""
+    if str(source).lower() == PIXNERD.lower():  # Before its download.
+        raise UserError(_NO_CAPTIONS)
     independent = folder.checkpoint.exists() or folder.model.exists()
     try:
         path = None if source is None else locate_model(source)
@@ -71,9 +75,7 @@ def read_parent(
         )
     parent = load(path, network=factory, device="cpu") if path and not independent else None
     if parent and parent.text:
-        raise UserError(
-            "A text-to-image model cannot be fine-tuned here: training knows classes, not captions."
-        )
+        raise UserError(_NO_CAPTIONS)
     return parent, digest
 
 

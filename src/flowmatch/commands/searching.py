@@ -96,7 +96,7 @@ class Illusions:
                 )
                 lines.append(Row(f"at {side} pixels", [Tile(each, actual_size=True) for each in small]))
             name, tiles = lines.pop()
-            captions = [f"#{rank + 1}, score {self.scores[rank]:.2f}" for rank in band]
+            captions = [f"#{rank + 1}: {self.scores[rank]:.3f}" for rank in band]
             rows += [
                 *lines,
                 Row(name, [tile._replace(caption=text) for tile, text in zip(tiles, captions, strict=True)]),
@@ -117,7 +117,7 @@ class Illusions:
     def write(
         self, folder: ImageFolder, recipe: dict[str, object], orders: Sequence[np.ndarray] = ()
     ) -> WrittenIllusions:
-        scores = [round(score, 4) for score in self.scores.tolist()]
+        scores = [round(score, 5) for score in self.scores.tolist()]
         for image, index, score in zip(self.images, self.indices.tolist(), scores, strict=True):
             folder.add(image, recipe | {"index": index, "score": score})
         folder.write_permutations(orders)

@@ -115,7 +115,11 @@ def train(
             "precision": precision,
         }
     )
-    objective = Denoising(weighting, times, pairing)
+    objective = Denoising(
+        weighting if callable(weighting) else request.weighting,
+        times if callable(times) else request.times,
+        pairing,
+    )
     factory = factory_for(network)
     target = pick_device(device)
     if tensorboard:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 import flowmatch as fm
 from flowmatch.commands.searching import Illusions
+from flowmatch.core.events import Notice, Observer
 from flowmatch.core.fields import Condition
 from flowmatch.editing.edits import COURSE_STARTS
 from flowmatch.lessons.exhibit import Exhibit
@@ -54,12 +56,11 @@ _TEXTS = Prompts(
 class PartA:
     loaded: Model
     images: dict[str, Tensor]
+    observe: Observer
 
     @cached_property
     def model(self) -> Model:
-        return replace(
-            self.loaded, sampler=Sampler(solver="euler", steps=50, guidance=8 if self.guidable else 1)
-        )
+        return replace(self.loaded, sampler=Sampler(solver="euler", steps=50))
 
     @property
     def guidable(self) -> bool:
@@ -81,8 +82,13 @@ class PartA:
         def at(*indices: int) -> list[Condition]:
             return [names[index % len(names)] for index in indices]
 
+        def pair(first: int, second: int) -> list[Condition]:
+            return at(first, second + ((second - first) % len(names) == 0))
+
         neutral = None if self.model.unconditional else names[0]
-        return Prompts(neutral, at(0, 1, 2, 3, 4), at(8, 6, 3), [at(2, 5), at(4, 3)], [at(0, 7), at(8, 5)])
+        return Prompts(
+            neutral, at(0, 1, 2, 3, 4), at(8, 6, 3), [pair(2, 5), pair(4, 3)], [pair(0, 7), pair(8, 5)]
+        )
 
     @property
     def candidates(self) -> int:
@@ -127,8 +133,8 @@ def generate(model: Model, prompts: Sequence[Condition], guidance: float) -> lis
     return [fm.sample(model, prompt, count=1, seed=seed, guidance=guidance)[0] for prompt, seed in seeds]
 
 
-def sweep(model: Model, image: Tensor, prompt: Condition) -> Tensor:
-    return fm.edit(model, image, prompt, start=[0.02, 0.04, 0.06, 0.1, 0.14, 0.25, 0.5], seed=180)
+def sweep(model: Model, image: Tensor, prompt: Condition, starts: Sequence[float], guidance: float) -> Tensor:
+    return fm.edit(model, image, prompt, start=starts, guidance=guidance, seed=180)
 
 
 def turn(model: Model, prompts: Sequence[Condition], count: int) -> Illusions:
@@ -181,7 +187,7 @@ def editing(part: PartA, exhibit: Exhibit) -> None:
 
 
 def prompted_editing(part: PartA, exhibit: Exhibit) -> None:
-    pairs = zip(part.images, part.prompts.edits, strict=False)
+    pairs = zip(part.images, cycle(part.prompts.edits))
     exhibit.figures.append(Plate([_swept(part, exhibit, name, prompt) for name, prompt in pairs]))
 
 
@@ -205,6 +211,14 @@ def _generated(part: PartA, exhibit: Exhibit, guidance: float) -> Row:
 
 
 def _swept(part: PartA, exhibit: Exhibit, name: str, prompt: Condition) -> Row:
-    results = exhibit.run(sweep, model=part.model, image=part.images[name], prompt=prompt)
+    results = exhibit.run(
+        sweep,
+        model=part.model,
+        image=part.images[name],
+        prompt=prompt,
+        starts=COURSE_STARTS,
+        guidance=8 if part.guidable else 1,
+    )
+    part.observe(Notice(f"Edited {name}."))
     tiles = [Tile(result, f"start {t}") for result, t in zip(results, COURSE_STARTS, strict=True)]
     return Row(f"{name} → {part.model.title(prompt)}", [*tiles, Tile(part.images[name], "input")])

@@ -57,7 +57,7 @@ def _network(recipe: str) -> Callable[[PartB, Exhibit], None]:
         exhibit.findings.append(
             f"At the course's width of {full.width} it has {counts[0]:,} parameters.{here}"
         )
-        exhibit.calls[f"fm.train('mnist', 'runs/digits', network='{recipe}:{used.width}')"] = []
+        part.cite(recipe, exhibit)
 
     return section
 
@@ -168,11 +168,15 @@ def comparison(part: PartB, exhibit: Exhibit) -> None:
         seconds = training.epoch_seconds
         models = [training.after(stage + 1) for stage in range(len(seconds))]
         scores = [course_score(model, part.data.test, 1000) for model in models]
+        size = sum(weight.numel() for weight in models[-1].flow.parameters())
         curves[name] = seconds, scores
         tiles.append(_grid(exhibit.run(draw, model=models[-1], steps=50, guidance=2), name))
-        exhibit.findings.append(f"{name.capitalize()} ends at {scores[-1]:.4f} after {seconds[-1]:,.0f} s.")
+        exhibit.findings.append(
+            f"{name.capitalize()}, of {size:,} parameters, "
+            f"ends at {scores[-1]:.4f} after {seconds[-1]:,.0f} s."
+        )
     chart = line_chart(curves, "seconds of training", "the course's loss, held out", log=True)
-    chart.axes[0].set_xscale("log")
+    chart.axes[0].set_xlim(left=0)
     exhibit.figures += [chart, Plate([Row("", tiles)])]
 
 

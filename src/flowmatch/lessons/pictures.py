@@ -22,7 +22,7 @@ def usual_pictures(shape: tuple[int, ...]) -> dict[str, Picture]:
         digit = open_data("mnist-5k").test.images(np.array([0]))[0]
         return {
             "a digit": digit,
-            "a drawn ring": _ring(),
+            "a drawn box": _box(),
             "a drawn zigzag": _zigzag(),
             "a photo of a cat": photos["cat"],
         }
@@ -61,7 +61,7 @@ def _flower() -> Image.Image:
     return picture
 
 
-def _ring() -> Image.Image:
+def _box() -> Image.Image:
     picture, draw = _paper("black")
     draw.rectangle((140, 110, 372, 402), outline="white", width=36)
     return picture

@@ -29,7 +29,7 @@ SECTIONS = {
     "A1.6": Section(a.generating, 250),
     "A2.1": Section(a.guiding, 750, guided=True),
     "A3.1": Section(a.editing, 2950),
-    "A3.2": Section(a.prompted_editing, 1770, guided=True),
+    "A3.2": Section(a.prompted_editing, 2950, guided=True),
     "A3.3": Section(a.anagrams, 460, guided=True),
     "A3.4": Section(a.hybrids, 360, guided=True),
     "B1.1": Section(b.plain_network),

@@ -19,9 +19,9 @@ from flowmatch.lessons.pictures import usual_pictures
 from flowmatch.lessons.syllabus import SECTIONS, chosen, words
 from flowmatch.lessons.trainings import SHRUNK, PartB, Scale
 from flowmatch.models import Model
-from flowmatch.pretrained.pixnerd.loading import REPOSITORY
 from flowmatch.reports.charts import equation
 from flowmatch.reports.pages import render
+from flowmatch.training.course_recipes import usual_model
 
 FORMAT = 1
 MARKER = "course.json"
@@ -66,10 +66,15 @@ def course(
     quick = scale == "quick"
     parts: dict[str, PartA | PartB] = {}
     if codes[0].startswith("A"):
-        parts["A"] = part = _part_a(as_model(model or ("digits" if quick else REPOSITORY), device), image)
+        if model is None and not quick:
+            observe(Notice("Part A needs PixNerd: a download of about 9 GB, and hours without a GPU."))
+        parts["A"] = part = _part_a(as_model(model or usual_model(scale), device), image, observe)
         codes = _possible(codes, part, observe)
     if codes[-1].startswith("B"):
-        parts["B"] = PartB(str(data or ("mnist-5k" if quick else "mnist")), scale, folder, device, observe)
+        parts["B"] = digits = PartB(
+            str(data or ("mnist-5k" if quick else "mnist")), scale, folder, device, observe
+        )
+        digits.require_same_data()
     identities = {letter: part.identity for letter, part in parts.items()}
     codes = [code for code in codes if _stored(folder, code).get("identity") != identities[code[0]]]
     estimate = sum(
@@ -87,14 +92,16 @@ def course(
     return CourseResult(folder / "report.html", shown, round(estimate), round(time.monotonic() - started))
 
 
-def _part_a(model: Model, images: Sequence[Picture]) -> PartA:
+def _part_a(model: Model, images: Sequence[Picture], observe: Observer) -> PartA:
     require_images(model)
     model.require_flow()
     images = images if isinstance(images, list | tuple) else [images]  # type: ignore[list-item]
     pictures = {f"image {number}": each for number, each in enumerate(images, 1)} or usual_pictures(
         model.shape
     )
-    return PartA(model, {name: as_image(each, model.shape, model.fit) for name, each in pictures.items()})
+    return PartA(
+        model, {name: as_image(each, model.shape, model.fit) for name, each in pictures.items()}, observe
+    )
 
 
 def _possible(codes: list[str], part: PartA, observe: Observer) -> list[str]:

@@ -79,11 +79,21 @@ class PartB:
             options |= _QUICK_DENOISERS if COURSE_RECIPES[recipe].options["times"].startswith("fixed") else {}
         return options
 
+    def cite(self, recipe: str, exhibit: Exhibit) -> None:
+        written = "".join(f", {name}={value!r}" for name, value in self.options(recipe).items())
+        exhibit.calls[f"fm.train({self.data.name!r}, 'runs/{recipe}', recipe={recipe!r}{written})"] = []
+
+    def require_same_data(self) -> None:
+        for run in (self.folder / "runs").glob("*/"):
+            if (config := RunFolder(run).read_config()) and config.data.fingerprint != self.identity:
+                raise UserError(
+                    f"{self.folder} holds trainings on other data, {config.data.name}. Choose another --out."
+                )
+
     def trained(self, recipe: str, exhibit: Exhibit) -> "Training":
         """Train, resume, or find that it is done."""
         run, options = RunFolder(self.folder / "runs" / recipe), self.options(recipe)
-        written = "".join(f", {name}={value!r}" for name, value in options.items())
-        exhibit.calls[f"fm.train({self.data.name!r}, 'runs/{recipe}', recipe={recipe!r}{written})"] = []
+        self.cite(recipe, exhibit)
         observe = renamed(self.observe, f"Training {recipe}")
         fm.train(
             self.source,

@@ -22,8 +22,8 @@ class Options:
 
 
 class Adapter(Protocol):
-    def fetch(self, repository: str, configs: Path, options: Options) -> Path | None:
-        """Download a Hub repository whose JSON files are in `configs`; None if it is of another kind."""
+    def fetch(self, repository: str, options: Options) -> Path | None:
+        """Download a Hub repository of this kind; None for another kind."""
 
     def read(self, path: Path, options: Options) -> Model | None:
         """The model in a file or folder of this kind; None for another kind."""

@@ -20,7 +20,9 @@ _PARAMETERIZATIONS = {"epsilon": "noise", "sample": "clean", "v_prediction": "an
 _WEIGHTS = "diffusion_pytorch_model"
 
 
-def fetch(repository: str, configs: Path, options: Options) -> Path | None:
+def fetch(repository: str, options: Options) -> Path | None:
+    """The settings come first, so that a repository which cannot be used costs no large download."""
+    configs = hub.download(repository, kind="model", patterns=["model_index.json", "*config.json"])
     if (found := _configs(configs, repository)) is None:
         return None
     prefix = (found[0].relative_to(configs) / _WEIGHTS).as_posix()

@@ -21,7 +21,7 @@ _ORDER = (
 """The words of their tensors' names, such that sorting by them gives the order of our parameters."""
 
 
-def fetch(repository: str, configs: Path, options: Options) -> None:
+def fetch(repository: str, options: Options) -> None:
     """They are published as files on GitHub, and not on the Hub."""
 
 

@@ -32,3 +32,8 @@ COURSE_RECIPES = {
     "course-class": _flow("class", 1e-2, 0.1**0.1),
     "course-class-constant": _flow("class", 3e-3, 1),
 }
+
+
+def usual_model(scale: str) -> str:
+    """For the course's Part A."""
+    return "digits" if scale == "quick" else "MCG-NJU/PixNerd-XXL-P16-T2I"

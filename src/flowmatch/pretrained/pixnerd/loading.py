@@ -32,20 +32,23 @@ AUTHORS_SAMPLER = Sampler(solver="ab2", steps=25, shift=3, guidance=4, guidance_
 
 _PREFIX = "ema_denoiser."
 _TRAINED_GRID = 32
-_PARAMETERS_WITH_ENCODER = 1.2e9 + 1.7e9
-_DOWNLOAD_BYTES = 9e9
+_PARAMETERS_WITH_ENCODER = 1.2e9 + 2.1e9
+_DOWNLOAD_BYTES = 4.7e9  # For each of the two.
 _MAX_SIDE = 4096
 
 
-def fetch(repository: str, configs: Path, options: Options) -> Path | None:
+def fetch(repository: str, options: Options) -> Path | None:
     if repository.lower() != REPOSITORY.lower():
         return None
     from huggingface_hub import try_to_load_from_cache
 
     require_extra("transformers", "pretrained", "PixNerd")
     _require_memory(_PARAMETERS_WITH_ENCODER, options)
-    if not isinstance(try_to_load_from_cache(REPOSITORY, CHECKPOINT, revision=REVISION), str):
-        require_download_space(_DOWNLOAD_BYTES, "PixNerd with its text encoder")
+    files = [(REPOSITORY, CHECKPOINT, REVISION), (ENCODER, "config.json", ENCODER_REVISION)]
+    missing = sum(
+        not isinstance(try_to_load_from_cache(name, file, revision=at), str) for name, file, at in files
+    )
+    require_download_space(missing * _DOWNLOAD_BYTES, "PixNerd with its text encoder")
     return hub.download(REPOSITORY, kind="model", patterns=[CHECKPOINT], revision=REVISION)
 
 

@@ -1,7 +1,7 @@
 """PixNerd as a network `(x, t, label)`, which keeps what does not depend on the image."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from flowmatch.pretrained.pixnerd.blocks import KeysAndValues
 from flowmatch.pretrained.pixnerd.network import Generator, PixNerd, Timing
 
-_KEPT_BYTES = 2 * 10**9
+_KEPT_BYTES = 13 * 10**8
 _KEPT_TIMES = 1000
 
 
@@ -41,7 +41,8 @@ class Prompted(nn.Module):
         with torch.no_grad():
             self._last = self._last or self.network.last_generator()
             if time not in self._timings:
-                _trim(self._timings, _KEPT_TIMES)
+                if len(self._timings) == _KEPT_TIMES:
+                    self._timings.clear()
                 self._timings[time] = self.network.timing(t[:1])
             keys = self._text_keys(labels, time, x.device)
         return self.network.velocity(_unrepeated(x), self._timings[time], keys, self._last, self.pixels)
@@ -50,13 +51,20 @@ class Prompted(nn.Module):
         distinct = list(dict.fromkeys(labels))
         for label in set(distinct) - self._texts.keys():
             self._texts[label] = self.network.embedded_text(self._features[label][None].to(device))
-        if new := [label for label in distinct if (label, t) not in self._keys]:
+        found = {label: self._keys[label, t] for label in distinct if (label, t) in self._keys}
+        if new := [label for label in distinct if label not in found]:
             text = self.network.refined_text(torch.cat([self._texts[each] for each in new]), self._timings[t])
             keys = self.network.text_keys(text)
+            # Runs go through their times in turn, so forgetting the oldest would forget each before its
+            # reuse.
+            room = _KEPT_BYTES // sum(k[0].nbytes + v[0].nbytes for k, v in keys)
+            if len(self._keys) >= room:
+                self._keys = {key: kept for key, kept in self._keys.items() if key[0] in distinct}
             for row, label in enumerate(new):
-                self._keys[label, t] = [(k[row, None].clone(), v[row, None].clone()) for k, v in keys]
-        rows = [self._keys[label, t] for label in labels]
-        _trim(self._keys, _KEPT_BYTES // sum(k.nbytes + v.nbytes for k, v in rows[0]))
+                found[label] = [(k[row, None].clone(), v[row, None].clone()) for k, v in keys]
+                if len(self._keys) < room:
+                    self._keys[label, t] = found[label]
+        rows = [found[label] for label in labels]
         return [
             (torch.cat([k for k, _ in block]), torch.cat([v for _, v in block]))
             for block in zip(*rows, strict=True)
@@ -67,9 +75,3 @@ def _unrepeated(x: Tensor) -> Tensor:
     """The shortest run of rows that `x` repeats, as it does for the halves of guidance."""
     counts = (count for count in range(1, len(x) + 1) if len(x) % count == 0)
     return next((x[:count] for count in counts if torch.equal(x[count:], x[: len(x) - count])), x)
-
-
-def _trim(kept: dict[Any, Any], most: int) -> None:
-    """Forget the oldest entries."""
-    while len(kept) > most:
-        del kept[next(iter(kept))]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
@@ -31,7 +32,7 @@ def encode(
         loaded = Qwen3Model.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, output_loading_info=True
         )
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(
             f"Cannot load the text encoder in {folder}: {str(error).partition(chr(10))[0]}"
         ) from None
@@ -44,6 +45,8 @@ def encode(
     tokens = tokenizer(
         list(prompts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
     )
+    if tokens.attention_mask.any(1).tolist() != [bool(prompt) for prompt in prompts]:
+        raise UserError(f"{folder} lacks its tokenizer's files, such as tokenizer.json. Copy them there.")
     # The empty prompt has no token to attend to, and what comes of that depends on the attention backend.
     # Attending to its padding gives what the course's version of transformers gave.
     masks = tokens.attention_mask | ~tokens.attention_mask.any(1, keepdim=True)
