@@ -25,12 +25,14 @@ format: .venv/dev.stamp
 
 MNIST ?= mnist
 
-bench: .venv/base.stamp
-	$(BIN)/python -m benchmarks.time_to_quality $(MNIST)
+ROW ?= commands
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks $(ROW)
 
 digits: .venv/base.stamp
 	$(BIN)/flowmatch train $(MNIST) --out runs/digits --steps 7000 --parameters 740k
-	cp runs/digits/model.safetensors src/flowmatch/bundled/digits.safetensors
+	$(BIN)/python scripts/bundle_digits.py runs/digits
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -2,32 +2,30 @@
 
 from itertools import permutations
 
-import cyclopts
 import torch
 
 import flowmatch as fm
 from benchmarks.digit_reader import train_reader
+from benchmarks.machine import source
 from flowmatch.data import open_data
 
 
 def main(
-    data: str = "mnist",
     *,
     kind: tuple[str, ...] = ("anagram", "hybrid"),
     count: int | None = None,
     tries: int | None = None,
-    seed: int = 1000,
+    seed: int = 3000,
 ) -> None:
     """Make illusions of every ordered pair of different digits.
 
     Args:
-        data: Full MNIST, by name or as a folder, to train the classifier on.
         kind: anagram or hybrid.
         count: Candidates for each pair.
         tries: For each candidate.
         seed: Of the first pair. Each pair has its own.
     """
-    digits, model = open_data(data), fm.load("digits")
+    digits, model = open_data(source("mnist")), fm.load("digits")
     reader = train_reader(digits.train)
     accuracy = (reader.read(digits.test.images(slice(None))).numpy() == digits.test.labels).mean()
     print(f"The classifier reads {accuracy:.1%} of the real test digits.")
@@ -49,7 +47,3 @@ def main(
             f"never for {int((both.sum(1) == 0).sum())} pairs",
             flush=True,
         )
-
-
-if __name__ == "__main__":
-    cyclopts.run(main)

@@ -3,14 +3,19 @@
 import json
 import resource
 import time
+from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 
 import cyclopts
 import torch
 
 import flowmatch as fm
+from flowmatch.models.generation import Generation
+from benchmarks.machine import STORE
+from benchmarks.peers import seconds_per_step
+from benchmarks.random_qwen import write_qwen
 from flowmatch.pretrained.pixnerd import PixNerd
-from tests.repositories import write_qwen
 
 _QWEN = {
     "intermediate_size": 6144,
@@ -36,26 +41,38 @@ def write_repository(folder: Path) -> None:
     write_qwen(folder / "text_encoder", 2048, **_QWEN, initializer_range=0.02)
 
 
-def main(folder: Path, *, steps: int | None = None, precision: str | None = None) -> None:
-    """Make one guided image of 512 pixels. The first call only writes the random repository.
-
-    Args:
-        folder: For the repository.
-        steps: By default the authors' 25.
-        precision: By default bfloat16 where it is native.
-    """
-    if not (folder / "text_encoder").exists():
-        return write_repository(folder)
-    started = time.perf_counter()
+def image(precision: str | None = None) -> None:
+    """The time and peak memory of one whole image with the defaults."""
+    folder, started = _repository(), time.perf_counter()
     model = fm.load(folder, precision=precision)
     model.labels(["a lighthouse"])
     loaded = time.perf_counter()
-    image = fm.sample(model, "a lighthouse", steps=steps)
-    figures = {"load and encode": loaded - started, "sample": time.perf_counter() - loaded}
+    fm.sample(model, "a lighthouse")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(json.dumps(figures | {"peak GB": peak, "precision": model.flow.precision, "shape": image.shape}))
-    return None
+    print(
+        f"{loaded - started:.0f} s to load and encode, {time.perf_counter() - loaded:.0f} s to sample, {peak:.1f} GB"
+    )
 
 
-if __name__ == "__main__":
-    cyclopts.run(main)
+@torch.no_grad()
+def main(steps: int = 3) -> None:
+    """Row 6: a few of our steps, against the course's 100 float32 passes, each of one prompt and from scratch."""
+    plain = fm.load(_repository(), precision="float32")
+    inputs = [
+        each.to(plain.device)
+        for each in (torch.randn(1, 3, 512, 512), torch.rand(1), torch.randn(1, 128, 2048))
+    ]
+    theirs = 100 * seconds_per_step((plain.flow.network.network(*inputs).sum().item() for _ in count()), 1, 2)
+    model = fm.load(_repository())
+    frames = Generation(model, ["a lighthouse"], 1, model.sampler).frames()
+    ours = 24.5 * seconds_per_step(frames, 2, steps)  # The first of its 25 steps is unguided.
+    print(
+        f"Extrapolated: the course's way {theirs:.0f} s, ours {ours:.0f} s; {theirs / ours:.1f} times sooner"
+    )
+
+
+def _repository() -> Path:
+    if not (STORE / "pixnerd" / "text_encoder").exists():
+        with get_context("spawn").Pool(1) as pool:  # So that its memory is not counted here.
+            pool.apply(write_repository, [STORE / "pixnerd"])
+    return STORE / "pixnerd"

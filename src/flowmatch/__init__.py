@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flowmatch.commands.accelerating import distill as distill
+    from flowmatch.commands.accelerating import tune as tune
     from flowmatch.commands.demonstration import demo as demo
     from flowmatch.commands.denoising import denoise as denoise
     from flowmatch.commands.describing import info as info
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from flowmatch.studies.conducting import study as study
 
 _HOMES = {
+    "distill": "commands.accelerating",
+    "tune": "commands.accelerating",
     "demo": "commands.demonstration",
     "denoise": "commands.denoising",
     "edit": "commands.editing",

@@ -171,6 +171,7 @@ def test_earlier_results_are_replaced_only_on_request_and_other_files_never(tmp_
 
     fm.sample(model, count=2, out=tmp_path, overwrite=True)
     assert sorted(path.name for path in snapshot(tmp_path)) == [
+        ".flowmatch-files",
         ".flowmatch-results",
         "000000.png",
         "000001.png",

@@ -27,6 +27,8 @@ CONTRACT = {
     "sqrt-snr": lambda t: snr(t).sqrt(),
     "p2": lambda t: t**2 / (t**2 + (1 - t) ** 2),
     "inverse-variance:0.5": lambda t: 4 + snr(t),
+    "constant:0.25": lambda t: 0.25 + 0 * t,
+    "course": lambda t: (0.5 + t / (1 - t)) ** 2,
 }
 PAIRS = list(itertools.product(CONTRACT, PARAMETERIZATIONS))
 

@@ -45,7 +45,7 @@ def test_sections_gather_in_one_page_and_are_remade_only_for_other_inputs(tmp_pa
 
 def test_the_code_that_the_page_shows_runs(tmp_path):
     code = html.unescape(
-        re.search("<pre>(.*)</pre>", fm.course("A1.6", tmp_path).report.read_text(), re.S)[1]
+        re.search("<pre>(def .*)</pre>", fm.course("A1.6", tmp_path).report.read_text(), re.S)[1]
     )
     *definition, call = code.splitlines()
     names = {"fm": fm, "model": fm.load("digits")}

@@ -121,4 +121,4 @@ def test_a_path_wins_then_a_name_then_the_hub_and_a_typo_makes_no_request(bars_r
         with pytest.raises(fm.UserError, match="no model at"):
             fm.load(typo)
     assert fm.load("someone/bars").shape == (1, 12, 12)
-    assert requests == ["someone/bars"]
+    assert set(requests) == {"someone/bars"}

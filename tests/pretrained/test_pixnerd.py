@@ -4,11 +4,12 @@ import shutil
 
 import pytest
 import torch
-from repositories import PIXNERD_FIXTURE, write_qwen
+from repositories import PIXNERD_FIXTURE
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import flowmatch as fm
+from benchmarks.random_qwen import write_qwen
 from flowmatch.pretrained import room
 from flowmatch.pretrained.pixnerd import PixNerd, loading
 from flowmatch.pretrained.pixnerd.prompted import Prompted

@@ -25,7 +25,7 @@ def test_terms_that_share_an_input_and_a_condition_share_their_rows():
     terms = guide([Term("a", after=lambda v: 0.25 * v), Term("b", after=lambda v: 0.75 * v)], 3, (0, 1))
     v = combine(recording(calls), terms)(x, 0.5)
     assert v.tolist() == [[0.25 * (100 + 3 * (1 - 100)) + 0.75 * (100 + 3 * (10 - 100))]] * 2
-    assert calls == [["a", "a", "b", "b", None, None]]
+    assert calls == [["a", "a", None, None, "b", "b"]]
 
 
 def test_guidance_costs_and_changes_nothing_outside_its_interval():

@@ -120,7 +120,7 @@ def test_t15_cells_of_a_seed_share_weights_and_data_and_none_of_the_default_reci
     cpu = torch.device("cpu")
     trainers = [each.materials.trainer(each.plan) for each in prepare(design, "study", tmp_path, cpu, ignore)]
     first, *others = (
-        (each.flow.state_dict(), draw_batch(each.data, each.recipe, 7, cpu)) for each in trainers
+        (each.flow.state_dict(), draw_batch(each.loss.data, each.schedule, 7, cpu)) for each in trainers
     )
     assert len(others) == 3
     for other in others:

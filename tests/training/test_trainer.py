@@ -12,7 +12,7 @@ from flowmatch.core.events import ignore
 from flowmatch.data import open_data
 from flowmatch.training.assembly import Materials
 from flowmatch.training.batches import draw_batch, rows_at
-from flowmatch.training.muon import Muon
+from flowmatch.training.optimizers import Adam, Muon
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
 
@@ -69,14 +69,16 @@ def test_t7_the_average_forgets_the_initial_weights(bars_file):
 
     average = plain.average.network.first.bias
     assert (marked.average.network.first.bias - average).abs().max() < 0.01
-    shares = (torch.arange(201) / 200).pow(plain.recipe.average_power + 1).diff()
+    shares = (torch.arange(201) / 200).pow(plain.schedule.average_power + 1).diff()
     torch.testing.assert_close(average, shares @ torch.stack(history))
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_t14_classes_are_dropped_per_image_at_the_configured_rate(rate, bars_file):
     trainer = trainer_for(bars_file, class_dropout=rate, batch_size=100)
-    labels = torch.stack([draw_batch(trainer.data, trainer.recipe, step, CPU).label for step in range(200)])
+    labels = torch.stack(
+        [draw_batch(trainer.loss.data, trainer.schedule, step, CPU).label for step in range(200)]
+    )
     per_batch = (labels == 2).sum(1).float()
     assert per_batch.mean().item() == pytest.approx(100 * rate, abs=1)
     assert per_batch.var().item() == pytest.approx(100 * rate * (1 - rate), rel=0.3)
@@ -86,7 +88,7 @@ def test_mirroring_is_off_by_default_and_flips_about_half(bars_file):
     plain, mirrored = (
         trainer_for(bars_file, batch_size=400, **options) for options in ({}, {"mirror": True})
     )
-    a, b = (draw_batch(each.data, each.recipe, 0, CPU).x1 for each in (plain, mirrored))
+    a, b = (draw_batch(each.loss.data, each.schedule, 0, CPU).x1 for each in (plain, mirrored))
     assert torch.equal(a, plain.data.train.images(rows_at(len(plain.data.train), 0, 0, 400)))
     kept, flipped = (a == b).flatten(1).all(1), (a.flip(-1) == b).flatten(1).all(1)
     assert (kept ^ flipped).all()
@@ -106,14 +108,24 @@ def test_muon_agrees_with_torchs_on_the_same_matrix(shape):
     layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
     ours = torch.nn.Parameter(start.clone(memory_format=layout))
     theirs = torch.nn.Parameter(start.flatten(1).clone())
-    muon = Muon([ours], torch.float32, lr=0.1, momentum=0.9, weight_decay=0.1, iterations=5)
+    muon = Muon([ours], torch.float32, momentum=0.9, weight_decay=0.1, iterations=5)
     reference = torch.optim.Muon(
         [theirs], lr=0.1, momentum=0.9, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"
     )
     for _ in range(3):
         gradient = torch.randn(shape, generator=generator)
         ours.grad, theirs.grad = gradient.clone(memory_format=layout), gradient.flatten(1).clone()
-        muon.step()
+        muon.step(0.1)
         reference.step()
     # torch's runs in bfloat16.
     assert (ours.flatten(1) - theirs).norm() < 0.03 * (theirs - start.flatten(1)).norm()
+
+
+def test_adam_is_torchs():
+    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    adam, reference = Adam([ours], (0.8, 0.9)), torch.optim.Adam([theirs], 0.1, (0.8, 0.9))
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(5)
+        adam.step(0.1)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

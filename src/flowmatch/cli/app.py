@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cyclopts import App, Parameter
 
 from flowmatch.cli.making_images import anagram, denoise, edit, hybrid, sample
-from flowmatch.cli.making_models import course, demo, train
+from flowmatch.cli.making_models import course, demo, distill, train, tune
 from flowmatch.cli.measuring import evaluate, info, study
 
 app = App(
@@ -28,6 +28,8 @@ _COMMANDS: list[Callable[..., None]] = [
     anagram,
     hybrid,
     course,
+    tune,
+    distill,
     info,
 ]
 for position, command in enumerate(_COMMANDS):

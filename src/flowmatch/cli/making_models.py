@@ -13,6 +13,7 @@ from flowmatch.cli.options import (
     Device,
     Json,
     Loading,
+    ModelSource,
     Switch,
 )
 from flowmatch.training.course_recipes import usual_model
@@ -108,6 +109,82 @@ def course(
             image=image,
             scale=scale,
             device=loading.device,
+            observe=observe,
+        )
+    show(result, json)
+
+
+def tune(
+    model: ModelSource,
+    /,
+    *,
+    out: Path,
+    steps: int = 8,
+    guidance: float | None = None,
+    minutes: float = 1,
+    seed: int = 0,
+    overwrite: Switch = False,
+    loading: Loading = Loading(),
+    json: Json = False,
+) -> None:
+    """Fit a solver to a model, for a smaller error in a few steps. The weights stay as they are.
+
+    Args:
+        out: The .safetensors file to write.
+        steps: The number of steps to fit for.
+        guidance: By default the model's.
+        minutes: How long to work. More gives a smaller error.
+        seed: Of the samples that it learns from.
+        overwrite: Replace the file.
+    """
+    with progress_display() as observe:
+        loaded = fm.load(model, **vars(loading))
+        result = fm.tune(
+            loaded,
+            out,
+            steps=steps,
+            guidance=guidance,
+            minutes=minutes,
+            seed=seed,
+            overwrite=overwrite,
+            observe=observe,
+        )
+    show(result, json)
+
+
+def distill(
+    model: ModelSource,
+    /,
+    *,
+    out: Path,
+    steps: int = 2,
+    guidance: float | None = None,
+    minutes: float = 5,
+    seed: int = 0,
+    overwrite: Switch = False,
+    loading: Loading = Loading(),
+    json: Json = False,
+) -> None:
+    """Train a student that gives a model's guided samples in a few passes.
+
+    Args:
+        out: The .safetensors file to write.
+        steps: From 1 to 4.
+        guidance: By default the model's.
+        minutes: How long to work. More gives a smaller error.
+        seed: Of the samples that it learns from.
+        overwrite: Replace the file.
+    """
+    with progress_display() as observe:
+        loaded = fm.load(model, **vars(loading))
+        result = fm.distill(
+            loaded,
+            out,
+            steps=steps,
+            guidance=guidance,
+            minutes=minutes,
+            seed=seed,
+            overwrite=overwrite,
             observe=observe,
         )
     show(result, json)

@@ -66,6 +66,8 @@ def denoise(
     """
     model = as_model(model)
     require_images(model)
+    if model.only_time is None:
+        model.require_flow()
     model.labels([prompt])
     folder = None if out is None else ImageFolder(user_path(out), overwrite, [image])
     recipe = {"model": model.name, "prompt": prompt, "seed": seed}

@@ -29,7 +29,8 @@ def info(
     else:
         model = load(path, device="cpu")
         card, parameters = model.card, sum(weight.numel() for weight in model.flow.parameters())
-    settings = card.model_dump(mode="json", exclude={"architecture": {"times"}})
+    settings = card.model_dump(mode="json", exclude={"architecture": {"times"}, "fitted": True})
+    settings["fitted"] = [f"{len(each.times)} steps at guidance {each.guidance:g}" for each in card.fitted]
     return {"kind": "model", "parameters": parameters} | settings
 
 

@@ -84,14 +84,24 @@ def evaluate(
         observe=observe,
     )
     sampler = model.sampler.updated({"steps": steps, "solver": solver, "guidance": guidance})
-    generation = Generation(model, model.prompts, scoring.sample_count, sampler, seed, batch_size=batch_size)
+    generation = Generation(
+        model,
+        model.prompts,
+        scoring.sample_count,
+        sampler,
+        seed,
+        batch_size=batch_size,
+        fitted=None if solver else model.solver_for(sampler),
+    )
+    if scoring.among(DENOISING_METRICS):
+        model.require_flow()
     scorer = Scorer(scoring, images, model.device, observe)
     scorer.check()
 
     result = scorer.denoising(model, seed, batch_size) if scoring.among(DENOISING_METRICS) else {}
     if scoring.among(SAMPLE_METRICS):
         result |= scorer.samples(generation.batches(observe))
-        result["samples"] |= sampler.model_dump(mode="json")
+        result["samples"] |= sampler.model_dump(mode="json") | {"solver": generation.recipe["solver"]}
     return result | {"data": images.name, "seed": seed}
 
 

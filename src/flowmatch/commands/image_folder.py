@@ -35,9 +35,7 @@ class ImageFolder:
         self.count = 0
         self._shown: list[Tensor] = []
         self._manifest = folder / _MANIFEST
-        nearest = next(path for path in [self.images, *self.images.absolute().parents] if path.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise UserError(f"{nearest} is not a folder that you can write to. Choose another --out.")
+        require_writable(self.images)
         images = [path for path in self.images.glob("*") if not path.name.startswith(".")]
         beside = [path for path in folder.glob("*") if _RESULT_FILE.fullmatch(path.name)]
         written = self._manifest.read_text().split() if self._manifest.exists() else []
@@ -92,6 +90,13 @@ class ImageFolder:
             print(name, file=manifest)
         write_atomically(self.folder / name, content)
         return self.folder / name
+
+
+def require_writable(folder: Path) -> None:
+    """Whether or not it exists yet."""
+    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"{nearest} is not a folder that you can write to. Choose another --out.")
 
 
 def _is_ours(path: Path) -> bool:

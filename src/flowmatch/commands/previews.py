@@ -11,37 +11,38 @@ from flowmatch.core.devices import batches
 from flowmatch.core.errors import DivergedError
 from flowmatch.core.files import write_atomically
 from flowmatch.core.randomness import seeded_noise
+from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 from flowmatch.reports.pictures import columns_for, png, sheet
-from flowmatch.training.trainer import Trainer
+from flowmatch.training.assembly import Materials
 from flowmatch.training.workload import PREVIEW_SAMPLER, Workload
 
 
-def preview(model: Model, trainer: Trainer, workload: Workload, path: Path) -> dict[str, float | None]:
+def preview(model: Model, materials: Materials, workload: Workload, path: Path) -> dict[str, float | None]:
     """Write a sheet of samples from fixed noise to `path`, and return what there is to log."""
     if model.only_time is None:
         with suppress(DivergedError):  # Whether the run goes on is for the trainer to say.
             images = Generation(model, model.prompts, workload.preview_samples, PREVIEW_SAMPLER).samples()
             path.parent.mkdir(exist_ok=True)
             write_atomically(path, png(sheet(images, columns_for(len(images), len(model.prompts)))))
-    count = min(workload.held_out_images, len(trainer.data.test))
-    loss = held_out_loss(trainer, count) if count else math.nan
+    count = min(workload.held_out_images, len(materials.data.test))
+    loss = held_out_loss(model.flow, materials, count, workload.batch_size) if count else math.nan
     return {"held_out_loss": loss} if math.isfinite(loss) else {}
 
 
 @torch.no_grad()
-def held_out_loss(trainer: Trainer, count: int) -> float:
+def held_out_loss(flow: Flow, materials: Materials, count: int, batch_size: int) -> float:
     """The run's own loss for its averaged weights, on fixed held-out images and evenly spread times."""
-    data, device = trainer.data, trainer.device
+    data, device = materials.data, materials.device
     labels = torch.from_numpy(np.where(data.test.labels < 0, len(data.classes), data.test.labels))
     # Steps of the golden ratio spread times evenly, whatever the order of the classes.
-    times = trainer.objective.times((torch.arange(1, count + 1) * (5**0.5 - 1) / 2 % 1).to(device))
+    times = materials.objective.times((torch.arange(1, count + 1) * (5**0.5 - 1) / 2 % 1).to(device))
     total, chosen = 0.0, data.test.spread(count)
-    for batch in batches(count, trainer.recipe.batch_size):
+    for batch in batches(count, batch_size):
         rows = chosen[batch]
         x0 = seeded_noise(0, batch, data.shape, purpose="held-out loss").to(device)
         label = labels[rows].to(device) if data.classes else None
         x1 = data.test.images(rows).to(device)
-        total += float(trainer.objective(trainer.average, x1, label, x0=x0, t=times[batch]).sum())
+        total += float(materials.objective(flow, x1, label, x0=x0, t=times[batch]).sum())
     return total / count

@@ -76,6 +76,8 @@ def read_parent(
     parent = load(path, network=factory, device="cpu") if path and not independent else None
     if parent and parent.text:
         raise UserError(_NO_CAPTIONS)
+    if parent and parent.only_time is None:
+        parent.require_flow()
     return parent, digest
 
 

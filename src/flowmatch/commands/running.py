@@ -11,8 +11,10 @@ from flowmatch.commands.run_folder import RunConfig, RunFolder
 from flowmatch.core.errors import DivergedError
 from flowmatch.core.events import Observer, Progress
 from flowmatch.core.signals import deferred_stop
+from flowmatch.flow import Flow
 from flowmatch.models import Model, Provenance
 from flowmatch.sampling.sampler import Sampler
+from flowmatch.training.assembly import Materials
 from flowmatch.training.course_recipes import COURSE_RECIPES
 from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
@@ -28,7 +30,8 @@ def _default_sampler(recipe: str, guided: bool) -> Sampler:
 class Run:
     folder: RunFolder
     config: RunConfig
-    trainer: Trainer
+    materials: Materials
+    trainer: Trainer[Flow]
     started: float
     """When the run would have begun, on `time.monotonic`, had it never been stopped."""
 
@@ -52,7 +55,7 @@ class Run:
             data.shape,
             data.classes,
             unconditional=unconditional,
-            pixels=self.trainer.data.in_range,
+            pixels=self.materials.data.in_range,
             sampler=_default_sampler(self.config.request.recipe, bool(data.classes) and unconditional),
             only_time=float(recipe.times[6:]) if recipe.times.startswith("fixed:") else None,
             architecture=self.config.plan.architecture,
@@ -67,7 +70,7 @@ class Run:
 
     def description(self) -> str:
         """What was chosen, for the user to read."""
-        data, recipe = self.config.data, self.trainer.recipe
+        data, recipe = self.config.data, self.config.plan.recipe
         parameters = sum(weight.numel() for weight in self.trainer.flow.parameters())
         channels, height, width = data.shape
         begin = f"Resuming at step {self.trainer.step:,}" if self.trainer.step else "Training"
@@ -77,12 +80,12 @@ class Run:
             f"Network: {self.config.plan.architecture.summary}; {parameters:,} parameters.\n"
             f"Plan: {recipe.steps:,} steps of {recipe.batch_size} images "
             f"({recipe.steps * recipe.batch_size / data.train:,.1f} epochs), "
-            f"in {recipe.precision} on {self.trainer.device}."
+            f"in {self.trainer.flow.precision} on {self.trainer.device}."
         )
 
     def finish(self, observe: Observer, checkpoint_seconds: float, previews: bool, tensorboard: bool) -> None:
         """Take the remaining steps. A stop signal, or an exception from `observe`, saves before it acts."""
-        trainer, recipe = self.trainer, self.trainer.recipe
+        trainer, recipe = self.trainer, self.config.plan.recipe
         workload = Workload(recipe.steps, recipe.batch_size)
         saved_at = time.monotonic()
         recent: list[Step] = []
@@ -106,7 +109,9 @@ class Run:
                 if ends_stage or step.number % LOG_INTERVAL == 0:
                     values = self._summary(recent)
                     if previews and (last or step.number % workload.preview_interval == 0):
-                        values |= preview(self.model, trainer, workload, self.folder.preview(step.number))
+                        values |= preview(
+                            self.model, self.materials, workload, self.folder.preview(step.number)
+                        )
                     log(step.number, values)
                     recent.clear()
                 if step.loss is not None and time.monotonic() - saved_at >= checkpoint_seconds:

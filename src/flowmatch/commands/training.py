@@ -146,7 +146,7 @@ def train(
             plan=plan,
         )
     require_same_data(folder, config, images)
-    run = Run(folder, config, materials.trainer(_runnable(config, target, observe)), started)
+    run = Run(folder, config, materials, materials.trainer(_runnable(config, target, observe)), started)
 
     planned = config.plan.recipe
     with folder.claimed(config):
@@ -159,7 +159,7 @@ def train(
         else:
             observe(Notice(f"This run is finished: it has taken all its {planned.steps:,} steps."))
         if report and not folder.report.exists():
-            _write_report(folder, config, materials, run.trainer.recipe.precision, observe)
+            _write_report(folder, config, materials, run.trainer.schedule.precision, observe)
 
     overrun = (
         max(0.0, run.seconds - request.seconds) if request.seconds and resumed_from < planned.steps else 0.0

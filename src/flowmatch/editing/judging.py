@@ -7,7 +7,7 @@ from flowmatch.core.fields import Condition, FieldMaker, estimate, interpolate
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.editing.edits import comparable_time
 
-_TIMES_AT_512 = (0.026, 0.045, 0.07, 0.1)
+_TIMES_AT_512 = (0.04, 0.048, 0.056, 0.064, 0.072, 0.08, 0.09, 0.1)
 """With less noise than this, the image speaks for itself and a prompt no longer helps to denoise it."""
 _DOUBT = 3
 

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 from flowmatch.core.settings import Fit, Settings
 from flowmatch.core.tensor_files import read_header
 from flowmatch.nets import Architecture
+from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
 FORMAT = 1
@@ -34,6 +35,8 @@ class Card(Settings):
     noise_scale: Literal[1] = 1
     sampler: Sampler
     training: Provenance | None
+    fitted: tuple[Fitted, ...] = ()
+    distilled_guidance: float | None = None
     only_time: Annotated[float, Field(ge=0, lt=1)] | None = None
 
     @staticmethod

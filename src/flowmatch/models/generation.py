@@ -15,6 +15,7 @@ from flowmatch.core.randomness import seeded_noise
 from flowmatch.core.specs import positive
 from flowmatch.models.model import Model
 from flowmatch.sampling.engine import Engine, Technique, from_noise
+from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
 
@@ -40,9 +41,12 @@ class Generation:
     noise: Tensor | None = None
     batch_size: int | None = None
     technique: Technique = from_noise
+    fitted: Fitted | None = None
+    """Takes the place of the sampler's solver and grid."""
 
     def __post_init__(self) -> None:
-        self.model.require_flow()
+        if self.fitted is None:
+            self.model.require_flow()
         if self.batch_size is not None:
             positive("The batch size", self.batch_size)
         positive("The count", self.count)
@@ -63,11 +67,15 @@ class Generation:
     def recipe(self) -> dict[str, object]:
         """How its samples are made, for their files to record."""
         seed = self.seed if self.noise is None else None
-        return self.sampler.model_dump() | {
-            "model": self.model.name,
-            "seed": seed,
-            "negative_prompt": self.negative,
-        }
+        return (
+            self.sampler.model_dump()
+            | ({"solver": "fitted"} if self.fitted else {})
+            | {
+                "model": self.model.name,
+                "seed": seed,
+                "negative_prompt": self.negative,
+            }
+        )
 
     def prompt(self, row: int) -> Condition:
         return self.prompts[row % len(self.prompts)]
@@ -78,7 +86,9 @@ class Generation:
         for rows in batches(self.count, self.rows_per_batch):
             x0 = seeded_noise(self.seed, rows, model.shape) if self.noise is None else self.noise[rows]
             # A call holds at most the two halves of guidance, so memory does not grow with the terms.
-            engine = Engine(model.field, self.sampler, model.span, self.negative, 2 * self.rows_per_batch)
+            engine = Engine(
+                model.field, self.sampler, model.span, self.negative, 2 * self.rows_per_batch, self.fitted
+            )
             states = self.technique(engine, tuple(map(self.prompt, rows)), x0.to(model.device))
             for step, state in enumerate(states, 1):
                 if state.t == 1:

@@ -20,6 +20,7 @@ from flowmatch.core.tensor_files import read_tensors, write_tensors
 from flowmatch.flow import Flow
 from flowmatch.models.card import FORMAT, Card, Provenance
 from flowmatch.nets import Architecture, Custom, Factory, build_network
+from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
 TextLabels = Callable[[Sequence[str]], list[int]]
@@ -39,6 +40,8 @@ class Model:
         sampler: The default solver, steps and guidance.
         text: For a text-to-image network, in place of `classes`.
         only_time: If it was trained at this one time, and so is a denoiser and no flow.
+        fitted: Solvers that were fitted to it, each for one number of steps and one guidance.
+        distilled_guidance: If it is a student, the guidance that is folded into it.
     """
 
     flow: Flow
@@ -52,6 +55,8 @@ class Model:
     training: Provenance | None = None
     text: TextLabels | None = None
     only_time: float | None = None
+    fitted: tuple[Fitted, ...] = ()
+    distilled_guidance: float | None = None
 
     def __post_init__(self) -> None:
         self.shape = tuple(self.shape)
@@ -103,9 +108,25 @@ class Model:
             sampler=self.sampler,
             training=self.training,
             only_time=self.only_time,
+            fitted=self.fitted,
+            distilled_guidance=self.distilled_guidance,
+        )
+
+    def solver_for(self, sampler: Sampler) -> Fitted | None:
+        """The fitted solver that stands in for `sampler`, if that changes only the steps and guidance."""
+        if sampler != self.sampler.updated({"steps": sampler.steps, "guidance": sampler.guidance}):
+            return None
+        return {(len(each.times), each.guidance): each for each in self.fitted}.get(
+            (sampler.steps, sampler.guidance)
         )
 
     def require_flow(self) -> None:
+        if self.distilled_guidance is not None:
+            raise UserError(
+                f"This model is a student, distilled to {self.sampler.steps} steps at guidance "
+                f"{self.distilled_guidance:g}. "
+                "It only samples, with those settings. For anything else, use its teacher."
+            )
         if self.only_time is not None:
             raise UserError(
                 f"This model was trained at the one time t = {self.only_time:g}, "
@@ -195,6 +216,8 @@ class Model:
             architecture=card.architecture,
             training=card.training,
             only_time=card.only_time,
+            fitted=card.fitted,
+            distilled_guidance=card.distilled_guidance,
         )
 
 

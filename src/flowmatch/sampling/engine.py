@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from flowmatch.core.fields import Condition, Field, FieldMaker, Span, State
+from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler, integrate
 from flowmatch.sampling.terms import Conditions, Term, combine, guide
 
@@ -19,6 +20,7 @@ class Engine:
     span: Span = (0.0, 1.0)
     negative: Condition = None
     rows_per_call: int | None = None
+    fitted: Fitted | None = None
     evaluations: int = 0
 
     def guided(self, terms: Sequence[Term]) -> Field:
@@ -37,7 +39,7 @@ class Engine:
 
     def integrate(self, field: Field, x: Tensor, start: float | None = None) -> Iterator[State]:
         """From the state `x` at `start`, or else from the noise `x`, to t = 1."""
-        return integrate(field, x, self.sampler, self.span, start)
+        return integrate(field, x, self.sampler, self.span, start, self.fitted)
 
 
 Technique = Callable[[Engine, Conditions, Tensor], Iterator[State]]

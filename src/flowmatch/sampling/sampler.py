@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field as Constraint
@@ -11,6 +12,7 @@ from torch import Tensor
 from flowmatch.core.errors import DivergedError
 from flowmatch.core.fields import Field, Span, State
 from flowmatch.core.settings import Settings
+from flowmatch.sampling.fitted import Fitted, multistep
 from flowmatch.sampling.grids import grid
 from flowmatch.sampling.solvers import ADAPTIVE, SOLVERS, Solver, euler
 
@@ -63,11 +65,20 @@ def legs(sampler: Sampler, span: Span, start: float) -> list[tuple[Solver, list[
 
 
 def integrate(
-    field: Field, x: Tensor, sampler: Sampler, span: Span = (0.0, 1.0), start: float | None = None
+    field: Field,
+    x: Tensor,
+    sampler: Sampler,
+    span: Span = (0.0, 1.0),
+    start: float | None = None,
+    fitted: Fitted | None = None,
 ) -> Iterator[State]:
     """Carry the noise `x` to t = 1 in `sampler.steps` steps; or the state `x` at `start`, in fewer."""
-    if start is None:
-        x, start = first_state(x, span)
+    route: list[tuple[Solver, list[float]]]
+    if fitted:
+        route = [(partial(multistep, weights=fitted.weights), list(fitted.times))]
+    else:
+        x, start = first_state(x, span) if start is None else (x, start)
+        route = legs(sampler, span, start)
     step = 1
 
     def finite(values: Tensor, t: float) -> Tensor:
@@ -78,7 +89,7 @@ def integrate(
             )
         return values
 
-    for solve, times in legs(sampler, span, start):
+    for solve, times in route:
         for state in solve(lambda x, t: finite(field(x, t), t), x, times):
             x = finite(state.x, state.t)
             yield state

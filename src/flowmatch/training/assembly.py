@@ -12,6 +12,7 @@ from flowmatch.flow import Denoising, Flow
 from flowmatch.models import Model
 from flowmatch.models.model import load_weights
 from flowmatch.nets import Factory, build_network
+from flowmatch.training.batches import ImageLoss
 from flowmatch.training.recipe import Plan
 from flowmatch.training.trainer import Trainer
 
@@ -27,7 +28,7 @@ class Materials:
     parent: Model | None = None
     """The model to fine-tune."""
 
-    def trainer(self, plan: Plan) -> Trainer:
+    def trainer(self, plan: Plan) -> Trainer[Flow]:
         with seeded_torch(stream(plan.recipe.seed, "weights"), torch.device("cpu")):
             network = build_network(plan.architecture, self.data.shape, len(self.data.classes), self.factory)
         if not any(weight.requires_grad for weight in network.parameters()):
@@ -37,7 +38,9 @@ class Materials:
                 network, _inherited_weights(self.parent, network, self.data.classes), "the --from model"
             )
         flow = Flow(network, plan.parameterization, plan.recipe.precision)
-        return Trainer(flow, self.objective, self.data, plan.recipe, self.device)
+        return Trainer(
+            flow, ImageLoss(self.objective, self.data, plan.recipe, self.device), plan.recipe, self.device
+        )
 
 
 def _inherited_weights(parent: Model, network: nn.Module, classes: tuple[str, ...]) -> dict[str, Tensor]:

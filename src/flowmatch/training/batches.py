@@ -1,5 +1,6 @@
 """The inputs of each step, as a pure function of the seed and the step number."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from flowmatch.core.fields import per_row
 from flowmatch.core.randomness import stream
 from flowmatch.data import ImageSet
+from flowmatch.flow import Denoising, Flow
 from flowmatch.training.recipe import Recipe
 
 
@@ -18,6 +20,20 @@ class Batch(NamedTuple):
     label: Tensor | None
     quantiles: Tensor
     """Uniform draws, for the time distribution to turn into times."""
+
+
+@dataclass(frozen=True)
+class ImageLoss:
+    """The objective on each step's batch."""
+
+    objective: Denoising
+    data: ImageSet
+    recipe: Recipe
+    device: torch.device
+
+    def __call__(self, flow: Flow, step: int) -> Tensor:
+        x1, label, quantiles = draw_batch(self.data, self.recipe, step, self.device)
+        return self.objective(flow, x1, label, t=self.objective.times(quantiles)).mean()
 
 
 def draw_batch(data: ImageSet, recipe: Recipe, step: int, device: torch.device) -> Batch:

@@ -25,8 +25,12 @@ class Common(Settings):
     floor: float
 
 
-class Recipe(Common):
-    stratified_times: bool
+class Schedule(Settings):
+    """How a loss becomes updates."""
+
+    steps: PositiveInt
+    precision: Precision
+    seed: int
     optimizer: Literal["muon", "adam"]
     adam_betas: tuple[float, float] = (0.9, 0.99)
     learning_rate: float
@@ -51,6 +55,10 @@ class Recipe(Common):
         decay = (self.steps - step) / max(self.decay_share * self.steps, 1)
         peak = self.learning_rate * self.stage_decay ** self.stages_done(step)
         return peak * min((step + 1) / self.warmup_steps, 1, decay)
+
+
+class Recipe(Schedule, Common):
+    stratified_times: bool
 
 
 class Plan(Settings):

@@ -2,7 +2,9 @@
 
 import copy
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from itertools import compress
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +12,12 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from flowmatch.core.errors import DivergedError
 from flowmatch.core.randomness import seeded_torch, stream
-from flowmatch.data import ImageSet
-from flowmatch.flow import Denoising, Flow
-from flowmatch.training.batches import draw_batch
-from flowmatch.training.muon import Muon
-from flowmatch.training.recipe import Recipe
+from flowmatch.training.optimizers import Adam, Muon
+from flowmatch.training.recipe import Schedule
 
 MAX_SKIPS_IN_A_ROW = 10
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class Step(NamedTuple):
@@ -27,32 +28,31 @@ class Step(NamedTuple):
     learning_rate: float
 
 
-class Trainer:
+class Trainer(Generic[M]):
     """Updates `flow` and its average. Step n depends only on the state and the seed, never on a clock."""
 
     def __init__(
-        self, flow: Flow, objective: Denoising, data: ImageSet, recipe: Recipe, device: torch.device
+        self, flow: M, loss: Callable[[M, int], Tensor], schedule: Schedule, device: torch.device
     ) -> None:
         self.flow = flow.to(device).train()
         self.average = copy.deepcopy(flow).eval().requires_grad_(False)
-        self.objective = objective
-        self.data = data
-        self.recipe = recipe
+        self.loss = loss
+        self.schedule = schedule
         self.device = device
         self.step = self.skipped = self._skipped_in_a_row = 0
-        self._weights = list(flow.parameters())
-        self._averages = list(self.average.parameters())
-        self._optimizers = _optimizers(flow, recipe)
+        trained = [weight.requires_grad for weight in flow.parameters()]
+        self._weights = list(compress(flow.parameters(), trained))
+        self._averages = list(compress(self.average.parameters(), trained))
+        self._optimizers = _optimizers(flow, schedule)
 
     def advance(self) -> Step:
         """Take one step. One with a non-finite loss or gradient is counted, and changes nothing else."""
-        rate = self.recipe.rate(self.step)
+        rate = self.schedule.rate(self.step)
         buffers = [(buffer, buffer.clone()) for buffer in self.flow.buffers()]
-        x1, label, quantiles = draw_batch(self.data, self.recipe, self.step, self.device)
-        with seeded_torch(stream(self.recipe.seed, "step", self.step), self.device), torch.enable_grad():
-            loss = self.objective(self.flow, x1, label, t=self.objective.times(quantiles)).mean()
+        with seeded_torch(stream(self.schedule.seed, "step", self.step), self.device), torch.enable_grad():
+            loss = self.loss(self.flow, self.step)
             loss.backward()
-        norm = nn.utils.clip_grad_norm_(self._weights, self.recipe.gradient_clip or math.inf)
+        norm = nn.utils.clip_grad_norm_(self._weights, self.schedule.gradient_clip or math.inf)
         finite = bool((loss + norm).isfinite())
 
         self.step += 1
@@ -68,10 +68,9 @@ class Trainer:
     def _update(self, rate: float) -> None:
         self._skipped_in_a_row = 0
         for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
+            optimizer.step(rate)
         # The power-function average of EDM2 (Karras et al., 2024) forgets the initial weights at once.
-        power = self.recipe.average_power
+        power = self.schedule.average_power
         decay = 0.0 if power is None else (1 - 1 / (self.step - self.skipped)) ** (power + 1)
         get_ema_multi_avg_fn(decay)(self._averages, self._weights, None)
         for kept, current in zip(self.average.buffers(), self.flow.buffers(), strict=True):
@@ -92,12 +91,12 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """Everything that `restore` needs to go on exactly, as flat named tensors."""
         state = {"counters": torch.tensor([self.step, self.skipped, self._skipped_in_a_row])}
-        state |= self.flow.state_dict(prefix="current.") | self.average.state_dict(prefix="average.")
-        for name, weight in self.flow.named_parameters():
-            for optimizer in self._optimizers:
-                moments = optimizer.state.get(weight, {})
-                state |= {f"optimizer.{name}/{key}": value for key, value in moments.items()}
-        return state
+        return (
+            state
+            | self.flow.state_dict(prefix="current.")
+            | self.average.state_dict(prefix="average.")
+            | self._moments()
+        )
 
     def restore(self, state: dict[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
@@ -106,26 +105,24 @@ class Trainer:
         self.step, self.skipped, self._skipped_in_a_row = state["counters"].tolist()
         self.flow.load_state_dict(under("current."))
         self.average.load_state_dict(under("average."))
-        names = {weight: name for name, weight in self.flow.named_parameters()}
-        for optimizer in self._optimizers:
-            for weight in optimizer.param_groups[0]["params"]:
-                # Fused kernels walk raw memory, so a moment must have the layout of its weight.
-                optimizer.state[weight] = {
-                    key: torch.empty_like(weight).copy_(value)
-                    if value.ndim
-                    else value.to(self.device, copy=True)
-                    for key, value in under(f"optimizer.{names[weight]}/").items()
-                }
+        for name, moment in self._moments().items():
+            moment.copy_(state.get(name, moment))
+
+    def _moments(self) -> dict[str, Tensor]:
+        return {
+            f"optimizer.{name}/{key}": value
+            for name, weight in self.flow.named_parameters()
+            for optimizer in self._optimizers
+            for key, value in optimizer.state.get(weight, {}).items()
+        }
 
 
-def _optimizers(flow: Flow, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    """Adam, and Muon in its place for the weights that the network calls hidden."""
-    hidden = list(flow.network.hidden_weights()) if recipe.optimizer == "muon" else []  # type: ignore[operator]
+def _optimizers(flow: nn.Module, schedule: Schedule) -> list[Adam | Muon]:
+    """Adam, and Muon in its place for the weights that a network calls hidden."""
+    networks = flow.modules() if schedule.optimizer == "muon" else []
+    hidden = [weight for each in networks for weight in getattr(each, "hidden_weights", tuple)()]
     taken = set(hidden)
-    rest = [weight for weight in flow.parameters() if weight not in taken]
-    adam = torch.optim.Adam(rest, betas=recipe.adam_betas, fused=True)
-    return (
-        [adam, Muon(hidden, getattr(torch, flow.precision), weight_decay=recipe.weight_decay)]
-        if hidden
-        else [adam]
-    )
+    rest = [weight for weight in flow.parameters() if weight.requires_grad and weight not in taken]
+    adam = Adam(rest, schedule.adam_betas)
+    dtype = getattr(torch, schedule.precision)
+    return [adam, Muon(hidden, dtype, weight_decay=schedule.weight_decay)] if hidden else [adam]

@@ -26,6 +26,7 @@ def encode(
     require_memory(stored * dtype.itemsize / 2, device, "The text encoder")  # It is stored in 16 bits.
     loaded: Any
     verbosity = logging.get_verbosity()
+    logging.disable_progress_bar()
     logging.set_verbosity_error()  # It would warn of the language-model head, which is left out on purpose.
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="right", trust_remote_code=False)
