@@ -1,20 +1,18 @@
 """PixNerd at full size with random weights: its time and memory say nothing of its images."""
 
-import json
 import resource
 import time
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 
-import cyclopts
 import torch
 
 import flowmatch as fm
-from flowmatch.models.generation import Generation
 from benchmarks.machine import STORE
 from benchmarks.peers import seconds_per_step
 from benchmarks.random_qwen import write_qwen
+from flowmatch.models.generation import Generation
 from flowmatch.pretrained.pixnerd import PixNerd
 
 _QWEN = {
@@ -50,13 +48,14 @@ def image(precision: str | None = None) -> None:
     fm.sample(model, "a lighthouse")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(
-        f"{loaded - started:.0f} s to load and encode, {time.perf_counter() - loaded:.0f} s to sample, {peak:.1f} GB"
+        f"{loaded - started:.0f} s to load and encode, {time.perf_counter() - loaded:.0f} s to sample, "
+        f"{peak:.1f} GB"
     )
 
 
 @torch.no_grad()
 def main(steps: int = 3) -> None:
-    """Row 6: a few of our steps, against the course's 100 float32 passes, each of one prompt and from scratch."""
+    """Row 6: a few of our steps, against the course's 100 float32 passes with nothing kept."""
     plain = fm.load(_repository(), precision="float32")
     inputs = [
         each.to(plain.device)
@@ -64,7 +63,7 @@ def main(steps: int = 3) -> None:
     ]
     theirs = 100 * seconds_per_step((plain.flow.network.network(*inputs).sum().item() for _ in count()), 1, 2)
     model = fm.load(_repository())
-    frames = Generation(model, ["a lighthouse"], 1, model.sampler).frames()
+    frames = Generation(model, ["a lighthouse"], 1, model.sampler).frames(traced=1)
     ours = 24.5 * seconds_per_step(frames, 2, steps)  # The first of its 25 steps is unguided.
     print(
         f"Extrapolated: the course's way {theirs:.0f} s, ours {ours:.0f} s; {theirs / ours:.1f} times sooner"

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import flowmatch as fm
 from benchmarks.random_qwen import write_qwen
-from flowmatch.pretrained import room
+from flowmatch.core import room
 from flowmatch.pretrained.pixnerd import PixNerd, loading
 from flowmatch.pretrained.pixnerd.prompted import Prompted
 from flowmatch.pretrained.pixnerd.text import encode

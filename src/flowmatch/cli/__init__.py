@@ -1,5 +1,6 @@
 """The command line: parsing, progress and exit statuses, over the public functions."""
 
+import errno
 import re
 import signal
 import sys
@@ -33,13 +34,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         mistaken = isinstance(
             error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
         )
+        mistaken = mistaken or error.errno == errno.EROFS
+        full = " Make room, and repeat the command." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
         where = f"{error.filename}: " if error.filename else ""
-        _exit(2 if mistaken else 1, f"Error: {where}{error.strerror or error}.")
+        _exit(2 if mistaken else 1, f"Error: {where}{error.strerror or error}.{full}")
     except (MemoryError, RuntimeError) as error:
         # torch reports a failed allocation on the CPU only through the text of a RuntimeError.
-        if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
+        if isinstance(error, RuntimeError) and not re.search(
+            "out of memory|allocate memory|bad_alloc|could not create a primitive|could not execute a "
+            "primitive",
+            str(error),
+        ):
             raise
-        _exit(1, "Error: Out of memory. Lower --batch-size or --size.")
+        _exit(
+            1, "Error: Out of memory. Lower --batch-size or --size; or, to resume a run, add --micro-batch."
+        )
     except KeyboardInterrupt:
         _terminated(signal.SIGINT, None)
 

@@ -1,6 +1,7 @@
 """Progress on standard error, and results on standard output."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -26,7 +27,9 @@ class _Rate(progress.ProgressColumn):
 @contextmanager
 def progress_display() -> Iterator[Observer]:
     """An observer that draws a bar on a terminal, and prints a line now and then into a log file."""
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = Console(
+        stderr=True, quiet=_follows(), markup=False, highlight=False, emoji=False, soft_wrap=True
+    )
     columns = [
         progress.TextColumn("{task.description}", markup=False),
         progress.MofNCompleteColumn(),
@@ -41,7 +44,7 @@ def progress_display() -> Iterator[Observer]:
         console=console,
         transient=True,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        disable=console.quiet or not console.is_terminal,
     )
     printed_at = time.monotonic()
 
@@ -68,7 +71,14 @@ def show(result: Any, as_json: bool) -> None:
     """Print a record or a mapping as one JSON object, or as an indented list for people."""
     values = asdict(result) if is_dataclass(result) and not isinstance(result, type) else result
     text = json.dumps(values, default=str) if as_json else "\n".join(_lines(values))
-    Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True).print(text)
+    Console(
+        file=sys.stdout, quiet=_follows(), markup=False, highlight=False, emoji=False, soft_wrap=True
+    ).print(text)
+
+
+def _follows() -> bool:
+    """Under torchrun, only the first process speaks."""
+    return os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ
 
 
 def _lines(values: Mapping[str, Any], indent: str = "") -> Iterator[str]:

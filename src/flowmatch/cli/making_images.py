@@ -7,7 +7,8 @@ from cyclopts import Parameter
 
 import flowmatch as fm
 from flowmatch.cli.display import progress_display, show
-from flowmatch.cli.options import Json, Loading, ModelSource, Overwrite, Sampling, Switch
+from flowmatch.cli.options import Devices, Json, Loading, ModelSource, Overwrite, Sampling, Switch
+from flowmatch.cli.teams import team_if_launched
 
 Tries = Annotated[
     int | None, Parameter(help="Each candidate is the best of this many samples. By default 8; for text, 1.")
@@ -24,6 +25,7 @@ def sample(
     count: int | None = None,
     guidance_interval: tuple[float, float] | None = None,
     animate: Switch = False,
+    devices: Devices = 1,
     overwrite: Overwrite = False,
     sampling: Sampling = Sampling(),
     loading: Loading = Loading(),
@@ -38,7 +40,7 @@ def sample(
         guidance_interval: The two times between which guidance acts.
         animate: Also write trajectory.gif.
     """
-    with progress_display() as observe:
+    with team_if_launched(loading.device), progress_display() as observe:
         result = fm.sample(
             fm.load(model, **vars(loading)),
             prompt,
@@ -48,6 +50,7 @@ def sample(
             out=out,
             overwrite=overwrite,
             animate=animate,
+            devices=devices,
             observe=observe,
         )
     show(result, json)

@@ -11,6 +11,7 @@ from flowmatch.cli.display import progress_display, show
 from flowmatch.cli.options import (
     DataSource,
     Device,
+    Devices,
     Json,
     Loading,
     ModelSource,
@@ -42,6 +43,8 @@ def train(
     request: Annotated[Request, Parameter(name="*")] = Request(),
     from_model: Annotated[str | None, Parameter(name="--from")] = None,
     device: Device = None,
+    devices: Devices = 1,
+    micro_batch: int | None = None,
     checkpoint_seconds: float = 30,
     previews: bool = True,
     report: bool = True,
@@ -53,6 +56,7 @@ def train(
     Args:
         out: The run folder: new, empty, or that of the run to resume.
         from_model: A model to fine-tune. Its network and size are kept; classes are matched by name.
+        micro_batch: The most images in one pass; gradients accumulate over the rest. By default, what fits.
         checkpoint_seconds: Time between checkpoints.
         previews: Write samples and log the held-out loss as training goes.
         report: Write report.html at the end.
@@ -66,6 +70,8 @@ def train(
             **dict(request),
             from_model=from_model,
             device=device,
+            devices=devices,
+            micro_batch=micro_batch,
             checkpoint_seconds=checkpoint_seconds,
             previews=previews,
             report=report,

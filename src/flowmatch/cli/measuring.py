@@ -10,6 +10,7 @@ from flowmatch.cli.display import progress_display, show
 from flowmatch.cli.options import (
     BatchSize,
     DataSource,
+    Devices,
     Dinov2Weights,
     InceptionWeights,
     Json,
@@ -18,6 +19,7 @@ from flowmatch.cli.options import (
     Switch,
     ValueRange,
 )
+from flowmatch.cli.teams import team_if_launched
 from flowmatch.core.errors import UserError
 from flowmatch.studies.catalogue import study_text
 
@@ -41,6 +43,7 @@ def evaluate(
     value_range: ValueRange = None,
     seed: int = 0,
     batch_size: BatchSize = None,
+    devices: Devices = 1,
     loading: Loading = Loading(),
     json: Json = False,
 ) -> None:
@@ -60,7 +63,7 @@ def evaluate(
         seed: Of the noise.
     """
     as_given = loading == Loading(device=loading.device)  # It may then be a folder of images.
-    with progress_display() as observe:
+    with team_if_launched(loading.device), progress_display() as observe:
         result = fm.evaluate(
             model if as_given else fm.load(model, **vars(loading)),
             data,
@@ -79,6 +82,7 @@ def evaluate(
             value_range=value_range,
             seed=seed,
             batch_size=batch_size,
+            devices=devices,
             observe=observe,
         )
     show(result, json)
@@ -98,6 +102,9 @@ def study(
     dinov2_weights: Dinov2Weights = None,
     device: Annotated[str | None, Parameter(help="By default every GPU, or else every core.")] = None,
     workers: int | None = None,
+    slurm: Switch = False,
+    slurm_option: tuple[str, ...] = (),
+    wait: bool = True,
     dry_run: Switch = False,
     print_file: Annotated[bool, Parameter(name="--print", negative=())] = False,
     json: Json = False,
@@ -114,6 +121,9 @@ def study(
         metric: Measure this as well as the study's own; repeat it for several.
         minutes: For choose, the training time that its recommendation is for.
         workers: The most cells to run at once.
+        slurm: Run the cells as a Slurm job array.
+        slurm_option: For sbatch, as NAME=VALUE, such as partition=gpu or gres=gpu:1; repeat it.
+        wait: With --slurm, wait for the cells. Otherwise report those that are finished.
         dry_run: Check the study and estimate its time, but do not run it.
         print_file: Print the study's file, to edit a copy.
     """
@@ -135,6 +145,9 @@ def study(
             dinov2_weights=dinov2_weights,
             device=device,
             workers=workers,
+            slurm=slurm,
+            slurm_options=slurm_option,
+            wait=wait,
             dry_run=dry_run,
             observe=observe,
         )

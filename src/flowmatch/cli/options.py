@@ -28,6 +28,7 @@ InceptionWeights = Annotated[Path | None, Parameter(help="A local copy of the we
 Dinov2Weights = Annotated[
     Path | None, Parameter(name="--dinov2-weights", help="A local copy of the folder facebook/dinov2-small.")
 ]
+Devices = Annotated[int, Parameter(help="Share the work among this many GPUs, or CPU processes.")]
 Switch = Annotated[bool, Parameter(negative=())]
 Overwrite = Annotated[bool, Parameter(negative=(), help="Replace earlier results in the folder.")]
 

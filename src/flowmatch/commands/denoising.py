@@ -120,13 +120,13 @@ def _level(
             replace(model, pixels=False), [prompt], 1, sampler, seed, technique=renoising(x1, t)
         )
         stride = math.ceil(sampler.steps * (1 - t) / _SHOWN_STATES)
-        frames = generation.frames(renamed(observe, f"Denoising from {t:g}"))
+        frames = generation.frames(renamed(observe, f"Denoising from {t:g}"), traced=1)
         states = (
             frame.state
             for frame in frames
             if frame.state.t == 1 or (frame.step % stride == 0 and frame.step < stride * _SHOWN_STATES)
         )
-        path = [State(state.x[0].cpu(), state.t, state.estimate[0].cpu()) for state in states]
+        path = [State(state.x[0], state.t, state.estimate[0]) for state in states]
     return Level(t, x, blurred, sigma, one_step, path)
 
 

@@ -1,20 +1,25 @@
 """`flowmatch evaluate`."""
 
+from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flowmatch.commands.launching import across_devices
 from flowmatch.commands.loading import as_model, is_image_folder
 from flowmatch.commands.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
 from flowmatch.core.devices import batches, pick_device
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.team import CURRENT
 from flowmatch.data import describe_data, open_data
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 
 
+@across_devices
 def evaluate(
     model: Model | PathLike,
     data: PathLike,
@@ -34,6 +39,7 @@ def evaluate(
     seed: int = 0,
     batch_size: int | None = None,
     device: str | None = None,
+    devices: int = 1,
     observe: Observer = ignore,
 ) -> dict[str, Any]:
     """Score a model, or a folder of images, against `data` read at the same size and channels.
@@ -53,6 +59,7 @@ def evaluate(
         inception_weights, dinov2_weights: A local file and folder, in place of downloads.
         classes: Tell the model each image's class, matched by name. The paper's figures are without.
         device: For a model given by path, and for the features of a folder.
+        devices: Share denoising and sampling among this many GPUs or CPU processes. One extracts features.
     """
     scoring = Scoring().updated(
         {
@@ -67,8 +74,11 @@ def evaluate(
     )
     if scoring.among(SAMPLE_METRICS):
         scoring = scoring.updated({"samples": count})
+    team = CURRENT.get()
     if not isinstance(model, Model) and is_image_folder(model):
-        return _evaluate_folder(user_path(model), data, scoring, value_range, device, observe)
+        return team.from_leader(
+            partial(_evaluate_folder, user_path(model), data, scoring, value_range, device, observe)
+        )
 
     model = as_model(model, device)
     if len(model.shape) != 3:
@@ -92,15 +102,19 @@ def evaluate(
         seed,
         batch_size=batch_size,
         fitted=None if solver else model.solver_for(sampler),
+        team=team,
     )
     if scoring.among(DENOISING_METRICS):
         model.require_flow()
     scorer = Scorer(scoring, images, model.device, observe)
-    scorer.check()
+    team.on_leader(scorer.check)
 
-    result = scorer.denoising(model, seed, batch_size) if scoring.among(DENOISING_METRICS) else {}
+    result = scorer.denoising(model, seed, batch_size, team) if scoring.among(DENOISING_METRICS) else {}
     if scoring.among(SAMPLE_METRICS):
-        result |= scorer.samples(generation.batches(observe))
+        samples = generation.batches(observe)
+        if not team.leads:
+            deque(samples, maxlen=0)
+        result |= team.share(scorer.samples(samples) if team.leads else {})
         result["samples"] |= sampler.model_dump(mode="json") | {"solver": generation.recipe["solver"]}
     return result | {"data": images.name, "seed": seed}
 

@@ -1,22 +1,25 @@
 """`flowmatch sample`."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from flowmatch.commands.image_folder import ImageFolder
 from flowmatch.commands.inputs import prompt_list, require_images
+from flowmatch.commands.launching import across_devices
 from flowmatch.commands.loading import as_model
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.fields import Condition, Span
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.team import CURRENT
 from flowmatch.models import Model
-from flowmatch.models.generation import Generation
+from flowmatch.models.generation import Frame, Generation
 from flowmatch.reports.pictures import gif, sheet
 
 _ANIMATED_IMAGES = 20
@@ -33,6 +36,7 @@ class WrittenSamples:
     animation: Path | None
 
 
+@across_devices
 def sample(
     model: Model | PathLike,
     prompt: Condition | Sequence[Condition] = None,
@@ -50,6 +54,7 @@ def sample(
     out: PathLike | None = None,
     overwrite: bool = False,
     animate: bool = False,
+    devices: int = 1,
     observe: Observer = ignore,
 ) -> Tensor | WrittenSamples:
     """Integrate the model's flow from noise. Settings that are None take the model's defaults.
@@ -70,6 +75,7 @@ def sample(
         guidance_interval: The times between which guidance acts.
         negative_prompt: Takes the place of "no class" in v_u.
         animate: With `out`, also write the first images' trajectories, each beside its running estimate.
+        devices: Share the batches among this many GPUs or CPU processes. The results are the same.
     """
     model = as_model(model)
     prompts = model.prompts if prompt is None else prompt_list(prompt)
@@ -83,32 +89,47 @@ def sample(
     sampler = model.sampler.updated(changes | {"guidance": guidance, "guidance_interval": guidance_interval})
     fitted = model.solver_for(sampler) if solver is None and negative_prompt is None else None
     generation = Generation(
-        model, prompts, count, sampler, seed, negative_prompt, noise, batch_size, fitted=fitted
+        model,
+        prompts,
+        count,
+        sampler,
+        seed,
+        negative_prompt,
+        noise,
+        batch_size,
+        fitted=fitted,
+        team=CURRENT.get(),
     )
     if out is None:
         if animate:
             raise UserError("An animation is a file, so it needs `out`.")
         return generation.samples(observe)
     require_images(model)
-    return _write(generation, ImageFolder(user_path(out), overwrite), animate, observe)
+    folder = generation.team.on_leader(lambda: ImageFolder(user_path(out), overwrite))
+    frames = generation.frames(observe, traced=_ANIMATED_IMAGES * animate)
+    if folder is None:
+        deque(frames, maxlen=0)
+    return cast(WrittenSamples, generation.team.share(folder and _write(generation, frames, folder, animate)))
 
 
-def _write(generation: Generation, folder: ImageFolder, animate: bool, observe: Observer) -> WrittenSamples:
+def _write(
+    generation: Generation, frames: Iterable[Frame], folder: ImageFolder, animate: bool
+) -> WrittenSamples:
     recipe = generation.recipe
     stride = -(-generation.sampler.steps // _ANIMATED_STEPS)
     trajectory: dict[int, list[Tensor]] = defaultdict(list)
     evaluations = 0
-    for rows, step, state, calls in generation.frames(observe):
+    for rows, step, state, calls in frames:
         if animate and rows.start < _ANIMATED_IMAGES and (step % stride == 0 or state.t == 1):
-            pairs = torch.cat([state.x.cpu(), state.estimate.cpu()], -1)
+            pairs = torch.cat([state.x, state.estimate], -1)
             trajectory[step].append(pairs[: _ANIMATED_IMAGES - rows.start].clone())
         if state.t == 1:
             evaluations = max(evaluations, calls)
             for row, image in zip(rows, state.x, strict=True):
                 folder.add(image, recipe | {"index": row, "prompt": generation.prompt(row)})
-    grid, frames = (
+    grid, sheets = (
         folder.write_grid(len(generation.prompts)),
         [sheet(torch.cat(parts), 4) for parts in trajectory.values()],
     )
-    animation = folder.write("trajectory.gif", gif(frames)) if animate else None
+    animation = folder.write("trajectory.gif", gif(sheets)) if animate else None
     return WrittenSamples(folder.count, evaluations, folder.images, grid, animation)

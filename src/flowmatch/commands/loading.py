@@ -7,6 +7,7 @@ from flowmatch.core import hub
 from flowmatch.core.devices import inference_precision, pick_device, pick_precision
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.team import CURRENT
 from flowmatch.core.tensor_files import is_foreign
 from flowmatch.data import parse_size
 from flowmatch.models import Model
@@ -69,7 +70,11 @@ def load(
 
 
 def as_model(model: Model | PathLike, device: str | None = None) -> Model:
-    return model if isinstance(model, Model) else load(model, device=device)
+    if not isinstance(model, Model):
+        return load(model, device=device)
+    if not CURRENT.get().leads:  # A helper is sent the leader's model, on the leader's GPU.
+        model.flow.to(pick_device(model.device.type))
+    return model
 
 
 def is_our_file(path: Path) -> bool:

@@ -59,7 +59,7 @@ def read_parent(
     """The model to fine-tune and its digest. A run with weights of its own no longer needs that model."""
     if str(source).lower() == PIXNERD.lower():  # Before its download.
         raise UserError(_NO_CAPTIONS)
-    independent = folder.checkpoint.exists() or folder.model.exists()
+    independent = folder.checkpoints.exist() or folder.model.exists()
     try:
         path = None if source is None else locate_model(source)
     except UserError:

@@ -3,20 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from torch import Tensor
-
+from flowmatch.commands.checkpoints import Checkpoints
 from flowmatch.commands.loading import MODEL_FILE
 from flowmatch.commands.own_folders import claimed, read_marker
-from flowmatch.core.errors import UserError
+from flowmatch.core.errors import DamagedError, UserError
 from flowmatch.core.files import write_atomically
 from flowmatch.core.settings import Settings
-from flowmatch.core.tensor_files import read_tensors, write_tensors
+from flowmatch.core.tensor_files import read_tensors
 from flowmatch.data import Fit, ImageSet
+from flowmatch.models.card import FORMAT as MODEL_FORMAT
 from flowmatch.models.card import Card
 from flowmatch.training.recipe import Plan
 from flowmatch.training.request import Request
@@ -70,8 +70,8 @@ class RunFolder:
         return self.path / MODEL_FILE
 
     @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path)
 
     @property
     def metrics(self) -> Path:
@@ -113,7 +113,14 @@ class RunFolder:
         """How many steps the model file has had."""
         if not self.model.exists():
             return 0
-        training = Card.read(self.model)[0].training
+        try:
+            training = Card.checked(
+                read_tensors(self.model, "model", MODEL_FORMAT)[0], str(self.model)
+            ).training
+        except DamagedError:
+            if not self.checkpoints.exist():
+                raise
+            return 0  # Resuming writes it again.
         return training.steps if training else 0
 
     def progress(self) -> float:
@@ -125,15 +132,10 @@ class RunFolder:
             steps = re.findall(rb'"step": (\d+),', file.read())
         return int(steps[-1]) / config.plan.recipe.steps if steps else 0.0
 
-    def write_checkpoint(self, state: dict[str, Tensor], seconds: float) -> None:
-        write_tensors(self.checkpoint, "checkpoint", {"format": FORMAT, "seconds": seconds}, state)
-
-    def read_checkpoint(self) -> tuple[dict[str, Tensor], float]:
-        """The trainer's state, and the seconds that the run had taken."""
-        header, state = read_tensors(self.checkpoint, "checkpoint", FORMAT)
-        return state, header["seconds"]
-
     def read_metrics(self) -> list[dict[str, Any]]:
-        """The log's whole lines; a kill may have cut the last one short."""
-        lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
-        return [json.loads(line) for line in lines]
+        """The log's whole lines. A kill may cut the last one short, and a power cut may leave zeros."""
+        records = []
+        for line in self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []:
+            with suppress(ValueError):
+                records.append(json.loads(line))
+        return records

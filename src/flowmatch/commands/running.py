@@ -1,14 +1,16 @@
 """Driving a trainer to the end of its plan, with logs, previews and checkpoints on the way."""
 
 import math
+import signal
 import time
 from dataclasses import dataclass
 from statistics import fmean
 
+from flowmatch.commands.checkpoints import Checkpoint
 from flowmatch.commands.metrics_log import open_log
 from flowmatch.commands.previews import preview
 from flowmatch.commands.run_folder import RunConfig, RunFolder
-from flowmatch.core.errors import DivergedError
+from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import Observer, Progress
 from flowmatch.core.signals import deferred_stop
 from flowmatch.flow import Flow
@@ -35,11 +37,21 @@ class Run:
     started: float
     """When the run would have begun, on `time.monotonic`, had it never been stopped."""
 
-    def resume(self) -> None:
-        if self.folder.checkpoint.exists():
-            state, seconds = self.folder.read_checkpoint()
-            self.trainer.restore(state)
-            self.started -= seconds
+    def resume(self, observe: Observer) -> None:
+        """Only the leader reads, so the others need not see the folder."""
+
+        def read() -> Checkpoint | None:
+            checkpoint = self.folder.checkpoints.read(observe)
+            if checkpoint is None and self.folder.model.exists():
+                raise UserError(
+                    f"{self.folder.path} has lost its checkpoint. "
+                    "To train on from its model, give it to --from."
+                )
+            return checkpoint
+
+        if checkpoint := self.trainer.team.from_leader(read):
+            self.trainer.restore(checkpoint[0])
+            self.started -= checkpoint[1]
 
     @property
     def seconds(self) -> float:
@@ -80,18 +92,25 @@ class Run:
             f"Network: {self.config.plan.architecture.summary}; {parameters:,} parameters.\n"
             f"Plan: {recipe.steps:,} steps of {recipe.batch_size} images "
             f"({recipe.steps * recipe.batch_size / data.train:,.1f} epochs), "
-            f"in {self.trainer.flow.precision} on {self.trainer.device}."
+            f"in {self.trainer.flow.precision} on {self.trainer.device}"
+            + (f" and {self.trainer.team.size - 1} more" if self.trainer.team.size > 1 else "")
+            + (f", in {self.trainer.passes} passes a step." if self.trainer.passes > 1 else ".")
         )
 
     def finish(self, observe: Observer, checkpoint_seconds: float, previews: bool, tensorboard: bool) -> None:
         """Take the remaining steps. A stop signal, or an exception from `observe`, saves before it acts."""
         trainer, recipe = self.trainer, self.config.plan.recipe
+        if not trainer.team.leads:
+            with deferred_stop() as stop:
+                while self._goes_on(stop):
+                    trainer.advance()
+            return
         workload = Workload(recipe.steps, recipe.batch_size)
         saved_at = time.monotonic()
         recent: list[Step] = []
         loss = math.nan
         with open_log(self.folder, trainer.step, tensorboard) as log, deferred_stop() as stop:
-            while trainer.step < recipe.steps and not stop:
+            while self._goes_on(stop):
                 try:
                     step = trainer.advance()
                 except Exception:
@@ -127,10 +146,21 @@ class Run:
                 raise DivergedError(f"Training diverged: none of its {trainer.step} steps was finite.")
             self._save()
 
+    def _goes_on(self, stop: list[int]) -> bool:
+        """A signal to any member stops all of them after the same step."""
+        if self.trainer.step == self.trainer.schedule.steps:
+            return False
+        stopped = bool(self.trainer.team.total(len(stop)))
+        if stopped and not stop:
+            stop.append(signal.SIGTERM)
+        return not stopped
+
     def _save(self) -> None:
         # The model goes second: at the last step, it is what marks the training as done.
-        self.folder.write_checkpoint(self.trainer.state(), self.seconds)
+        self.folder.checkpoints.write(self.trainer.state(), self.seconds)
         self.model.save(self.folder.model)
+        if self.trainer.step == self.trainer.schedule.steps:
+            self.folder.checkpoints.previous.unlink(missing_ok=True)
 
     def _summary(self, recent: list[Step]) -> dict[str, float | None]:
         losses = [step.loss for step in recent if step.loss is not None]

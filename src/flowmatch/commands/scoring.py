@@ -17,6 +17,7 @@ from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import Notice, Observer, Progress
 from flowmatch.core.fields import Condition
 from flowmatch.core.settings import Settings
+from flowmatch.core.team import ALONE, Team
 from flowmatch.data import ImageSet, Split
 from flowmatch.data.synthetic import Fourier, Gaussian
 from flowmatch.metrics import distances
@@ -112,7 +113,9 @@ class Scorer:
         names = dict.fromkeys(FEATURE_METRICS[metric][0] for metric in self.scoring.among(FEATURE_METRICS))
         return {name: EXTRACTORS[name](weights[name], self.device) for name in names}
 
-    def denoising(self, model: Model, seed: int, batch_size: int | None = None) -> dict[str, Any]:
+    def denoising(
+        self, model: Model, seed: int, batch_size: int | None = None, team: Team = ALONE
+    ) -> dict[str, Any]:
         """`{metric: {split: {t: mean}}}`, and how many images each split gave."""
         metrics, times, generator = (
             self.scoring.among(DENOISING_METRICS),
@@ -131,7 +134,9 @@ class Scorer:
                 split = self._split(name)
                 rows = _rows(split, name, self.scoring.count, _DENOISED_IMAGES)
                 total, done = torch.zeros(len(times), dtype=torch.float64), 0
-                for scores in scores_by_batch(score, model, split, rows, conditions, times, seed, batch_size):
+                for scores in scores_by_batch(
+                    score, model, split, rows, conditions, times, seed, batch_size, team
+                ):
                     total += scores.double().sum(1)
                     done += scores.shape[1]
                     self.observe(Progress(f"Scoring the {name} split", done, len(rows)))

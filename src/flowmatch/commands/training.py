@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from flowmatch.commands.launching import across_devices, torchrun_team
 from flowmatch.commands.resuming import read_parent, require_same_data, require_same_request
 from flowmatch.commands.run_folder import DataRecord, RunConfig, RunFolder
 from flowmatch.commands.running import Run
 from flowmatch.commands.training_data import open_training_data
 from flowmatch.core.allocator import keep_freed_memory
 from flowmatch.core.devices import Precision, has_native_bfloat16, pick_device
-from flowmatch.core.errors import require_extra
+from flowmatch.core.errors import UserError, require_extra
 from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.core.files import PathLike, user_path, write_atomically
+from flowmatch.core.specs import positive
+from flowmatch.core.team import CURRENT
 from flowmatch.data import Fit, parse_size
 from flowmatch.flow import Denoising
 from flowmatch.flow.times import Times
@@ -38,12 +42,15 @@ class TrainingResult:
     batch_size: int
     batch_per_process: int
     processes: int
+    passes: int
+    """Over which each process accumulates its gradient."""
     seconds: float
     """Of this call."""
     overrun_seconds: float
     """How far the run, over all its calls, went past a budget in minutes."""
 
 
+@across_devices
 def train(
     data: PathLike,
     out: PathLike,
@@ -72,6 +79,8 @@ def train(
     snapshots: int | None = None,
     precision: str | None = None,
     device: str | None = None,
+    devices: int = 1,
+    micro_batch: int | None = None,
     checkpoint_seconds: float = 30,
     previews: bool = True,
     report: bool = True,
@@ -85,6 +94,7 @@ def train(
 
     Args:
         from_model: A MODEL to fine-tune. Its network and image size are kept; classes are matched by name.
+        devices: Share each batch among this many GPUs or CPU processes. Under torchrun, its processes do.
         observe: Is given progress and notices. An exception from it stops the run at a checkpoint.
         started: When `minutes` began to count, on `time.monotonic`. By default, now.
     """
@@ -121,59 +131,67 @@ def train(
         pairing,
     )
     factory = factory_for(network)
-    target = pick_device(device)
     if tensorboard:
         require_extra("tensorboard", "tensorboard", "--tensorboard")
+    if micro_batch is not None:
+        positive("The micro-batch", micro_batch)
     keep_freed_memory()
 
-    # All that can be refused is refused before the folder is made or changed.
     folder = RunFolder(user_path(out))
-    config = folder.read_config()
-    if config:
-        require_same_request(folder, config, request, objective, data)
-    parent, parent_digest = read_parent(folder, config, from_model, factory)
-    fit = config.data.fit if config else request.fit or (parent.fit if parent else "crop")
-    fixed_shape = config.data.shape if config else parent.shape if parent else None
-    images = open_training_data(data, request, target, fit, fixed_shape, observe).limited(request.limit)
-    materials = Materials(images, objective, target, factory, parent)
-    if config is None:
-        plan = make_plan(request, materials, started, observe)
-        config = RunConfig(
-            request=request,
-            parent=parent_digest,
-            objective=objective.profile(),
-            data=DataRecord.of(images, fit),
-            plan=plan,
+    with torchrun_team(device), ExitStack() as held:
+        team, target = CURRENT.get(), pick_device(device)
+        # All that can be refused is refused before the folder is made or changed.
+        stored = team.from_leader(folder.read_config)
+        if stored:
+            require_same_request(folder, stored, request, objective, data)
+        # To resume, the others need only the leader's checkpoint.
+        parent, digest = (
+            read_parent(folder, stored, from_model, factory) if team.leads or not stored else (None, None)
         )
-    require_same_data(folder, config, images)
-    run = Run(folder, config, materials, materials.trainer(_runnable(config, target, observe)), started)
+        fit = stored.data.fit if stored else request.fit or (parent.fit if parent else "crop")
+        fixed_shape = stored.data.shape if stored else parent.shape if parent else None
+        images = open_training_data(data, request, target, fit, fixed_shape, observe).limited(request.limit)
+        if len(set(team.gather(images.fingerprint))) > 1:
+            raise UserError(f"{data} holds different images on different machines. Give each the same copy.")
+        materials = Materials(images, objective, target, factory, parent, team, micro_batch)
+        config = stored or team.share(
+            RunConfig(
+                request=request,
+                parent=digest,
+                objective=objective.profile(),
+                data=DataRecord.of(images, fit),
+                plan=make_plan(request, materials, started, observe),
+            )
+        )
+        require_same_data(folder, config, images)
+        run = Run(folder, config, materials, materials.trainer(_runnable(config, target, observe)), started)
 
-    planned = config.plan.recipe
-    with folder.claimed(config):
-        resumed_from = folder.trained_steps()
+        planned = config.plan.recipe
+        team.on_leader(lambda: held.enter_context(folder.claimed(config)))
+        resumed_from = team.from_leader(folder.trained_steps)
         if resumed_from < planned.steps:
-            run.resume()
+            run.resume(observe)
             resumed_from = run.trainer.step
             observe(Notice(run.description()))
             run.finish(observe, checkpoint_seconds, previews, tensorboard)
         else:
             observe(Notice(f"This run is finished: it has taken all its {planned.steps:,} steps."))
-        if report and not folder.report.exists():
+        if team.leads and report and not folder.report.exists():
             _write_report(folder, config, materials, run.trainer.schedule.precision, observe)
 
-    overrun = (
-        max(0.0, run.seconds - request.seconds) if request.seconds and resumed_from < planned.steps else 0.0
-    )
-    if request.seconds and overrun > 0.05 * request.seconds:
-        observe(Notice(f"Finishing the plan overran the budget of {request.seconds:g} s by {overrun:.1f} s."))
+    budget = request.seconds if resumed_from < planned.steps else None
+    overrun = max(0.0, run.seconds - budget) if budget else 0.0
+    if budget and overrun > 0.05 * budget:
+        observe(Notice(f"Finishing the plan overran the budget of {budget:g} s by {overrun:.1f} s."))
     return TrainingResult(
         model=folder.model,
         report=folder.report if report else None,
         steps=planned.steps,
         resumed_from=resumed_from,
         batch_size=planned.batch_size,
-        batch_per_process=planned.batch_size,
-        processes=1,
+        batch_per_process=-(-planned.batch_size // team.size),
+        processes=team.size,
+        passes=run.trainer.passes,
         seconds=round(time.monotonic() - started, 1),
         overrun_seconds=round(overrun, 1),
     )

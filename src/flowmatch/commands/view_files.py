@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def read_permutation(path: Path) -> np.ndarray:
                 np.lib.format.open_memmap(path, "r")
             )  # Mapping believes no size that the file lacks.
         return np.array(re.findall(r"[^\s,;\[\]\"]+", path.read_text("utf-8-sig")), dtype=float)
-    except (OSError, ValueError, EOFError, SyntaxError) as error:
+    except (OSError, ValueError, EOFError, SyntaxError, TokenError, TypeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot read a permutation from {path}: {reason}. Give .npy, or numbers in UTF-8."

@@ -17,7 +17,9 @@ def pick_device(name: str | None = None) -> torch.device:
         f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
     ]
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    name = {None: present[0], "cuda": "cuda:0"}.get(name, name)
+    name = name or present[0].partition(":")[0]
+    if name == "cuda" and torch.cuda.is_available():  # Each process of a team has its own.
+        name = f"cuda:{torch.cuda.current_device()}"
     if name not in present:
         raise UserError(f"The device {name!r} is not available here. Choose from: {', '.join(present)}.")
     return torch.device(name)

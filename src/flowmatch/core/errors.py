@@ -13,6 +13,10 @@ class UserError(FlowmatchError, ValueError):
     """A bad argument or input. Commands exit with status 2."""
 
 
+class DamagedError(UserError):
+    """A stored file is not as it was written."""
+
+
 class DivergedError(FlowmatchError, ArithmeticError):
     """Training or sampling stopped producing finite numbers. Commands exit with status 1."""
 

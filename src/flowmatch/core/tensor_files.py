@@ -2,28 +2,41 @@
 
 import json
 import math
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
-from flowmatch.core.errors import UserError
+from flowmatch.core.errors import DamagedError
 from flowmatch.core.files import write_atomically
 from flowmatch.core.settings import require_format
+
+_CHECKSUM = "crc32"
 
 
 def write_tensors(path: Path, kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(plain, {f"flowmatch.{kind}": json.dumps(header)}))
+    write_atomically(
+        path,
+        safetensors.torch.save(
+            plain, {f"flowmatch.{kind}": json.dumps({**header, _CHECKSUM: _checksum(plain)})}
+        ),
+    )
 
 
 def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[Any, dict[str, Tensor]]:
     """The header and the tensors that `write_tensors` stored under the same `kind`."""
-    return read_header(path, kind, newest_format)[0], safetensors.torch.load_file(path)
+    header, _, checksum = _read(path, kind, newest_format)
+    tensors = safetensors.torch.load_file(path)
+    if checksum not in (None, _checksum(tensors)):
+        raise DamagedError(f"{path} is damaged: its numbers are not those that were saved. Restore a copy.")
+    return header, tensors
 
 
 def is_foreign(path: Path, kind: str) -> bool:
@@ -37,13 +50,27 @@ def is_foreign(path: Path, kind: str) -> bool:
 
 def read_header(path: Path, kind: str, newest_format: int) -> tuple[Any, int]:
     """The header, and how many numbers the tensors hold, without loading them."""
+    return _read(path, kind, newest_format)[:2]
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        content = tensors[name].reshape(-1).view(torch.uint8).numpy().data
+        total = zlib.crc32(content, zlib.crc32(name.encode(), total))
+    return total
+
+
+def _read(path: Path, kind: str, newest_format: int) -> tuple[Any, int, int | None]:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {})[f"flowmatch.{kind}"])
             size = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
     except KeyError:
-        raise UserError(f"{path} is a safetensors file, but not a flowmatch {kind}.") from None
+        raise DamagedError(f"{path} is a safetensors file, but not a flowmatch {kind}.") from None
     except (safetensors.SafetensorError, ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged, or is not a flowmatch {kind} ({error}).") from None
+        raise DamagedError(f"{path} is damaged, or is not a flowmatch {kind} ({error}).") from None
+    if not isinstance(header, dict):
+        raise DamagedError(f"{path} is damaged: its header is not a JSON object.")
     require_format(header, newest_format, str(path))
-    return header, size
+    return header, size, header.pop(_CHECKSUM, None)

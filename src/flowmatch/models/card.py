@@ -1,17 +1,19 @@
 """Everything in a model file apart from its weights."""
 
+import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from flowmatch.core.settings import Fit, Settings
 from flowmatch.core.tensor_files import read_header
-from flowmatch.nets import Architecture
+from flowmatch.nets import Architecture, Custom
 from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
 FORMAT = 1
+MAX_VALUES = 2**26
 
 
 class Provenance(Settings):
@@ -26,7 +28,7 @@ class Provenance(Settings):
 
 class Card(Settings):
     format: Literal[1] = 1
-    shape: tuple[Annotated[PositiveInt, Field(le=2**24)], ...]
+    shape: Annotated[tuple[PositiveInt, ...], Field(max_length=8)]
     classes: tuple[str, ...]
     unconditional: bool
     pixels: bool
@@ -38,6 +40,19 @@ class Card(Settings):
     fitted: tuple[Fitted, ...] = ()
     distilled_guidance: float | None = None
     only_time: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    @field_validator("shape")
+    @classmethod
+    def _within_limits(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if math.prod(shape) > MAX_VALUES:
+            raise ValueError(f"a sample may have at most {MAX_VALUES:,} values")
+        return shape
+
+    @model_validator(mode="after")
+    def _images_for_our_networks(self) -> Self:
+        if len(self.shape) != 3 and not isinstance(self.architecture, Custom):
+            raise ValueError("its network takes images, so its shape needs three numbers")
+        return self
 
     @staticmethod
     def read(path: Path) -> tuple["Card", int]:

@@ -13,6 +13,7 @@ from flowmatch.core.events import Observer, Progress, ignore
 from flowmatch.core.fields import Condition, State
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.core.specs import positive
+from flowmatch.core.team import ALONE, Team
 from flowmatch.models.model import Model
 from flowmatch.sampling.engine import Engine, Technique, from_noise
 from flowmatch.sampling.fitted import Fitted
@@ -43,6 +44,7 @@ class Generation:
     technique: Technique = from_noise
     fitted: Fitted | None = None
     """Takes the place of the sampler's solver and grid."""
+    team: Team = ALONE
 
     def __post_init__(self) -> None:
         if self.fitted is None:
@@ -80,25 +82,27 @@ class Generation:
     def prompt(self, row: int) -> Condition:
         return self.prompts[row % len(self.prompts)]
 
-    def frames(self, observe: Observer = ignore) -> Iterator[Frame]:
-        """Every step of every batch. A batch's last frame is at t = 1, and holds its samples."""
+    def frames(self, observe: Observer = ignore, traced: int = 0) -> Iterator[Frame]:
+        """Each batch's frame at t = 1, with its samples; and every step's, for the first `traced` rows."""
         model = self.model
-        for rows in batches(self.count, self.rows_per_batch):
+
+        def frames_of(rows: range) -> Iterator[Frame]:
             x0 = seeded_noise(self.seed, rows, model.shape) if self.noise is None else self.noise[rows]
             # A call holds at most the two halves of guidance, so memory does not grow with the terms.
             engine = Engine(
                 model.field, self.sampler, model.span, self.negative, 2 * self.rows_per_batch, self.fitted
             )
             states = self.technique(engine, tuple(map(self.prompt, rows)), x0.to(model.device))
-            for step, state in enumerate(states, 1):
-                if state.t == 1:
-                    state = state._replace(x=(state.x.clamp(-1, 1) if model.pixels else state.x).cpu())
-                yield Frame(rows, step, state, engine.evaluations)
-                done = rows.start + int(len(rows) * state.t)
-                observe(Progress("Sampling", done, self.count, f"t = {state.t:.2f}"))
+            for step, (x, t, estimate) in enumerate(states, 1):
+                if t == 1 or rows.start < traced:
+                    x = x.clamp(-1, 1) if t == 1 and model.pixels else x
+                    yield Frame(rows, step, State(x.cpu(), t, estimate.cpu()), engine.evaluations)
+                observe(Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}"))
+
+        return self.team.chain(frames_of, batches(self.count, self.rows_per_batch))
 
     def batches(self, observe: Observer = ignore) -> Iterator[Tensor]:
-        return (frame.state.x for frame in self.frames(observe) if frame.state.t == 1)
+        return (frame.state.x for frame in self.frames(observe))
 
     def samples(self, observe: Observer = ignore) -> Tensor:
         return torch.cat(list(self.batches(observe)))

@@ -1,7 +1,10 @@
 """A flow together with what is needed to use it: its shape, classes and sampling defaults."""
 
+import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from numbers import Integral
@@ -203,7 +206,8 @@ class Model:
         """The model that `save` wrote, on the CPU. Every tensor must be present, expected and in shape."""
         header, weights = read_tensors(path, "model", FORMAT)
         card = Card.checked(header, str(path))
-        with seeded_torch(stream(0, "load"), torch.device("cpu")):  # Leaves the caller's generator alone.
+        random = seeded_torch(stream(0, "load"), torch.device("cpu"))  # Leaves the caller's generator alone.
+        with random, _no_larger_than(math.inf if network else sum(map(Tensor.numel, weights.values())), path):
             module = build_network(card.architecture, card.shape, len(card.classes), network)
         load_weights(module, weights, str(path))
         return Model(
@@ -219,6 +223,23 @@ class Model:
             fitted=card.fitted,
             distilled_guidance=card.distilled_guidance,
         )
+
+
+@contextmanager
+def _no_larger_than(stored: float, path: Path) -> Iterator[None]:
+    """Refuse a header that claims a far larger network than its file holds, before that memory is touched."""
+    room, thread = 2 * stored + 10**6, threading.get_ident()
+
+    def count(module: nn.Module, name: str, weight: Tensor | None) -> None:
+        nonlocal room
+        room -= weight.numel() if weight is not None and threading.get_ident() == thread else 0
+        if room < 0:
+            raise UserError(
+                f"The weights of {path} do not fit the network: its header describes a larger one."
+            )
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 def load_weights(

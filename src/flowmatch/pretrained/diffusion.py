@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError, require_extra
+from flowmatch.core.room import require_memory
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.nets.diffusion import Diffusion, DiffusionNetwork
 from flowmatch.pretrained.adapter import Options
-from flowmatch.pretrained.room import require_memory
 from flowmatch.sampling.sampler import Sampler
 
 _PARAMETERIZATIONS = {"epsilon": "noise", "sample": "clean", "v_prediction": "angular"}

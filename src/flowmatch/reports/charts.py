@@ -3,6 +3,8 @@
 import io
 from collections.abc import Mapping, Sequence
 
+from matplotlib import rc_context
+from warnings import catch_warnings, filterwarnings
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -52,5 +54,8 @@ def pdf(figure: Figure) -> bytes:
 
 def svg(figure: Figure) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    # A chart's text stays text, which a browser draws in any script. An equation needs its own fonts.
+    with rc_context({"svg.fonttype": "none" if figure.axes else "path"}), catch_warnings():
+        filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return file.getvalue()

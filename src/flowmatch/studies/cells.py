@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from flowmatch.commands.loading import load
 from flowmatch.commands.own_folders import LOCK_FILE
 from flowmatch.commands.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
 from flowmatch.commands.training import train
 from flowmatch.commands.training_data import open_training_data
-from flowmatch.core.errors import DivergedError
-from flowmatch.core.events import Observer, ignore
+from flowmatch.core.devices import pick_device
+from flowmatch.core.errors import DivergedError, UserError
+from flowmatch.core.events import ignore
 from flowmatch.core.files import write_atomically
+from flowmatch.data import ImageSet
 from flowmatch.models.generation import Generation
 from flowmatch.reports.pictures import png, sheet
 from flowmatch.sampling.sampler import Sampler
@@ -77,31 +79,38 @@ class Cell:
             for key, value in json.loads(path.read_bytes()).items()
         }
 
-    def complete(self, device: str, observe: Observer = ignore) -> None:
-        """Train and score, or do what is left of that. If another process is at it, wait for that one."""
+    def complete(self, device: str | None, wait: bool = False) -> bool:
+        """Train and score, or do what is left of that. False if another is at it and we do not `wait`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / LOCK_FILE):
-            if self.scores() is not None:
-                return
+        try:
+            lock = FileLock(self.folder / LOCK_FILE).acquire(blocking=wait)
+        except Timeout:
+            return False
+        with lock:
             try:
-                options = dict(self.request)
-                train(
-                    self.data,
-                    self.run,
-                    **options,
-                    device=device,
-                    previews=False,
-                    report=False,
-                    observe=observe,
-                )
-                self._score(device, observe)
+                if self.scores() is None:
+                    whole = self._data(device)
+                    train(
+                        self.data, self.run, **dict(self.request), device=device, previews=False, report=False
+                    )
+                    self._score(whole, device)
             except DivergedError as error:
                 _store(self._divergence, {"diverged": str(error)})
+        return True
 
-    def _score(self, device: str, observe: Observer) -> None:
+    def _data(self, device: str | None) -> ImageSet:
+        whole = open_training_data(
+            self.data, self.request, pick_device(device), self.request.fit or "crop", None
+        )
+        if whole.fingerprint != self.identity[0]:
+            raise UserError(
+                f"{self.data} changed during the study. Restore it, or repeat the command to start over."
+            )
+        return whole
+
+    def _score(self, whole: ImageSet, device: str | None) -> None:
         model = load(self.run, network=self.request.network, device=device)
-        whole = open_training_data(self.data, self.request, model.device, model.fit, model.shape)
-        scorer = Scorer(self.scoring, whole, model.device, observe, self.request.limit)
+        scorer = Scorer(self.scoring, whole, model.device, ignore, self.request.limit)
         files = self._score_files
         if "denoising" in files and not files["denoising"].exists():
             _store(files["denoising"], scorer.denoising(model, _EVALUATION_SEED))
@@ -111,7 +120,7 @@ class Cell:
         generation = Generation(model, model.prompts, SHOWN_SAMPLES, self.sampler, _EVALUATION_SEED)
         try:
             write_atomically(self.picture, png(sheet(generation.samples(), SHOWN_SAMPLES // 2)))
-            batches = replace(generation, count=self.scoring.sample_count).batches(observe)
+            batches = replace(generation, count=self.scoring.sample_count).batches()
             _store(files["samples"], scorer.samples(batches) if measured else {})
         except DivergedError as error:  # Its PSNR still stands.
             _store(files["samples"], {"sampling_diverged": str(error)})

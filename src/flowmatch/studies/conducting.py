@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -11,16 +12,18 @@ from filelock import FileLock
 
 from flowmatch.commands.own_folders import LOCK_FILE, read_marker
 from flowmatch.core.devices import pick_device
-from flowmatch.core.errors import UserError, unknown
+from flowmatch.core.errors import FlowmatchError, UserError, unknown
 from flowmatch.core.events import Notice, Observer, duration, ignore
 from flowmatch.core.files import RESULTS_MARKER, PathLike, user_path, write_atomically
+from flowmatch.core.processes import threads_limited
 from flowmatch.core.specs import positive
 from flowmatch.studies.design import Design, Scale, read_design
 from flowmatch.studies.preparing import prepare
 from flowmatch.studies.publishing import FORMAT, publish
 from flowmatch.studies.recommending import Recommendation, recommend
 from flowmatch.studies.results import Results
-from flowmatch.studies.timing import estimate_seconds, like_a_worker, pin_budget
+from flowmatch.studies.slurm import Slurm
+from flowmatch.studies.timing import estimate_seconds, pin_budget
 from flowmatch.studies.workers import Workers
 
 _STUDY_FILE = "study.json"
@@ -37,6 +40,7 @@ class StudyResult:
     results: Path | None
     report: Path | None
     recommendation: Recommendation | None
+    unfinished: int = 0
 
 
 def study(
@@ -52,6 +56,9 @@ def study(
     dinov2_weights: PathLike | None = None,
     device: str | None = None,
     workers: int | None = None,
+    slurm: bool = False,
+    slurm_options: Sequence[str] = (),
+    wait: bool = True,
     dry_run: bool = False,
     observe: Observer = ignore,
 ) -> StudyResult:
@@ -64,6 +71,9 @@ def study(
         minutes: For `choose`, the budget that its recommendation is for.
         device: By default every GPU, or else every core.
         workers: The most cells to run at once.
+        slurm: Run the cells as a Slurm job array. `device` is then that of the jobs.
+        slurm_options: For sbatch, such as ["partition=gpu", "gres=gpu:1"].
+        wait: For Slurm's jobs. Otherwise the report holds the cells that are finished.
         dry_run: Check everything and estimate the time, but run and write nothing.
     """
     started = time.monotonic()
@@ -89,7 +99,15 @@ def study(
             changes | {"recommend": design.recommend and design.recommend.updated({"minutes": minutes})}
         )
 
-    design, full, root, target = design_at(scale), design_at("full"), user_path(out), pick_device(device)
+    design, full, root, target = (
+        design_at(scale),
+        design_at("full"),
+        user_path(out),
+        pick_device(None if slurm else device),
+    )
+    if (slurm_options or not wait) and not slurm:
+        raise UserError("--slurm-option and --no-wait go with --slurm.")
+    cluster = Slurm.checked(root, slurm_options) if slurm else None
     stored = read_marker(root, _STUDY_FILE, "study", "identity", FORMAT)
     prepared = prepare(design, str(name), root, target, observe)
     identity = design.base | {
@@ -102,30 +120,55 @@ def study(
         _require_same(root, stored["identity"], identity)
 
     crew = Workers.for_study(target, ":" in (device or ""), len(prepared) * design.seeds, workers)
-    budgets = stored["budgets"] if stored else {}
-    with like_a_worker(crew.threads):
-        prepared = [pin_budget(each, budgets) for each in prepared]
-        seconds = estimate_seconds(prepared)
+    with ExitStack() as held:
+        if not dry_run:
+            root.mkdir(parents=True, exist_ok=True)
+            (root / RESULTS_MARKER).touch()
+            # Commands that start together must agree on the budgets, so one pins them and the rest read them.
+            held.enter_context(FileLock(root / LOCK_FILE))
+            if stored := read_marker(root, _STUDY_FILE, "study", "identity", FORMAT):
+                _require_same(root, stored["identity"], identity)
+        budgets = stored["budgets"] if stored else {}
+        with threads_limited(crew.threads):
+            prepared = [pin_budget(each, budgets) for each in prepared]
+        if not dry_run:
+            record = {"format": FORMAT, "identity": identity, "budgets": budgets}
+            write_atomically(root / _STUDY_FILE, json.dumps(record, indent=2).encode())
+    with threads_limited(crew.threads):
+        seconds = {} if cluster and not dry_run else estimate_seconds(prepared)
     cells = [cell for each in prepared for cell in each.cells]
-    unfinished = list({cell.folder: cell for cell in cells if cell.folder in seconds}.values())
+    missing = [cell for cell in cells if cell.scores() is None]
+    unfinished, reused = list({cell.folder: cell for cell in missing}.values()), len(cells) - len(missing)
     estimate = max([sum(seconds.values()) / len(crew.devices), *seconds.values()])
-    reused = sum(cell.folder not in seconds for cell in cells)
-    observe(Notice(_opening(design, len(cells), reused, estimate, crew)))
+    if seconds or not unfinished:
+        observe(Notice(_opening(design, len(cells), reused, estimate, crew)))
     if dry_run:
         return StudyResult(len(cells), reused, 0, round(estimate), 0, None, None, None)
 
-    root.mkdir(parents=True, exist_ok=True)
-    (root / RESULTS_MARKER).touch()
-    with FileLock(root / LOCK_FILE):
-        record = {"format": FORMAT, "identity": identity, "budgets": budgets}
-        write_atomically(root / _STUDY_FILE, json.dumps(record, indent=2).encode())
-    crew.run(unfinished, seconds, observe)
+    if cluster and unfinished:
+        with FileLock(root / LOCK_FILE):
+            cluster.submit(unfinished, device, observe)
+        if wait:
+            cluster.wait(unfinished, observe)
+    else:
+        crew.run(unfinished, seconds, observe)
 
     results = Results(design, cells)
-    recommendation = recommend(results, prepared, design.recommend.minutes) if design.recommend else None
+    recommendation = (
+        recommend(results, prepared, design.recommend.minutes)
+        if design.recommend and not results.unfinished
+        else None
+    )
     with FileLock(root / LOCK_FILE):
         publish(root, results, prepared, scale, full, recommendation)
+    if cluster and wait and results.unfinished:
+        raise FlowmatchError(
+            f"{len(results.unfinished)} cells left Slurm's queue unfinished, "
+            f"such as {results.unfinished[0].label}. "
+            f"The report has the rest. See the logs in {cluster.folder}, then repeat the command."
+        )
     return StudyResult(
+        unfinished=len(results.unfinished),
         cells=len(cells),
         reused=reused,
         diverged=sum("diverged" in scores for _, scores in results.cells),

@@ -110,11 +110,12 @@ def _table(
     look_up: Callable[[Point, Measure], Estimate | None],
     style: str,
 ) -> Table:
-    rows = []
+    rows, waiting = [], {cell.point for cell in results.unfinished}
     for point in results.points:
         estimates = [look_up(point, measure) for measure in measures]
+        absent = "unfinished" if point in waiting else "diverged"
         if any(estimates) or look_up == results.value:
-            rows.append([*map(str, point), *(_shown(each, style) or "diverged" for each in estimates)])
+            rows.append([*map(str, point), *(_shown(each, style) or absent for each in estimates)])
     header = [*results.axes, *(f"t = {measure.t}" if measure.t else measure.metric for measure in measures)]
     return Table(caption, header, rows, len(results.axes))
 

@@ -67,6 +67,7 @@ def publish(
         "shrunk": shrunk,
         "recommendation": recommendation,
         "diverged": [cell.label for cell, scores in results.cells if status(scores) != "finished"],
+        "unfinished": len(results.unfinished),
         "ranking": ranking,
         "tables": tables.values(),
         "figures": figures,

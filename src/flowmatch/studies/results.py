@@ -57,6 +57,8 @@ class Results:
         self.axes = list(design.all_axes)
         self.ranked_by = Measure("psnr", design.evaluate.splits[0], "mean")
         self.cells = [(cell, scores) for cell in cells if (scores := cell.scores()) is not None]
+        finished = {id(cell) for cell, _ in self.cells}
+        self.unfinished = [cell for cell in cells if id(cell) not in finished]
         self.points: list[Point] = list(dict.fromkeys(cell.point for cell in cells))
         self._values: dict[tuple[Point, Measure], dict[int, float]] = defaultdict(dict)
         for cell, scores in self.cells:
@@ -94,8 +96,8 @@ class Results:
             point: [level for axis, level in zip(self.axes, point, strict=True) if axis in _IMAGE_AXES]
             for point in self.points
         }
-        order = list(images.values())
-        return sorted(scored, key=lambda pair: (order.index(images[pair[0]]), -pair[1].seeds, -pair[1].mean))
+        order = {each: place for place, each in enumerate(dict.fromkeys(map(tuple, images.values())))}
+        return sorted(scored, key=lambda pair: (order[tuple(images[pair[0]])], -pair[1].seeds, -pair[1].mean))
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each cell, split and time. Metrics of samples repeat over a cell's rows."""

@@ -3,11 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-import torch
 
 from flowmatch.commands.run_folder import RunFolder
 from flowmatch.commands.scoring import FEATURE_METRICS, SAMPLE_METRICS
@@ -29,17 +25,6 @@ _DECIDE_SPEED = {
     "size",
     "grey",
 }
-
-
-@contextmanager
-def like_a_worker(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-        torch.cuda.empty_cache()  # The workers need the memory.
 
 
 def pin_budget(each: Prepared, budgets: dict[str, Options]) -> Prepared:

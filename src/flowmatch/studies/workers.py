@@ -1,8 +1,5 @@
 """Running cells side by side, one process to each core or GPU."""
 
-import os
-import signal
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -15,6 +12,7 @@ import torch
 from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.errors import FlowmatchError
 from flowmatch.core.events import Notice, Observer, Progress
+from flowmatch.core.processes import worker
 from flowmatch.studies.cells import Cell
 
 
@@ -42,30 +40,21 @@ class Workers:
     def run(self, cells: Sequence[Cell], seconds: Mapping[Path, float], observe: Observer) -> None:
         """Complete `cells`, the longest first so that the workers finish together."""
         waiting = sorted(cells, key=lambda cell: seconds[cell.folder])
-        # loky starts fresh processes without importing the caller's script, as multiprocessing would.
-        environment = {
-            "OMP_NUM_THREADS": str(self.threads),
-            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-            "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**40),
-        }
-        pools = [
-            (
-                device,
-                loky.ProcessPoolExecutor(1, env=environment, initializer=_follow, initargs=(os.getpid(),)),
-            )
-            for device in self.devices[: len(cells)]
-        ]
+        pools = [(device, worker(self.threads)) for device in self.devices[: len(cells)]]
         idle = list(pools)
-        busy: dict[Future[None], tuple[Cell, tuple[str, loky.ProcessPoolExecutor]]] = {}
+        busy: dict[Future[bool], tuple[Cell, tuple[str, loky.ProcessPoolExecutor]]] = {}
         try:
             while waiting or busy:
                 while waiting and idle:
                     cell, (device, pool) = waiting.pop(), idle.pop()
                     busy[pool.submit(cell.complete, device)] = cell, (device, pool)
                 for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
-                    cell, worker = busy.pop(future)
-                    idle.append(worker)
-                    _collect(future, cell, observe)
+                    cell, member = busy.pop(future)
+                    idle.append(member)
+                    if not _collect(future, cell, observe):
+                        # Another command has it. It comes up again last, in case that one is stopped.
+                        waiting.insert(0, cell)
+                        time.sleep(1 / len(waiting))
                 left = sum(seconds[cell.folder] for cell in waiting)
                 left += sum(
                     seconds[cell.folder] * (1 - RunFolder(cell.run).progress()) for cell, _ in busy.values()
@@ -79,9 +68,9 @@ class Workers:
                 pool.shutdown(kill_workers=bool(busy))
 
 
-def _collect(future: Future[None], cell: Cell, observe: Observer) -> None:
+def _collect(future: Future[bool], cell: Cell, observe: Observer) -> bool:
     try:
-        future.result()
+        finished = future.result()
     except loky.BrokenProcessPool:
         raise FlowmatchError(
             f"The process for {cell.label} was killed, perhaps for lack of memory. "
@@ -89,15 +78,4 @@ def _collect(future: Future[None], cell: Cell, observe: Observer) -> None:
         ) from None
     if "diverged" in (cell.scores() or {}):
         observe(Notice(f"The cell with {cell.label} diverged. The others go on."))
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end with it however it ends. Every file is safe against a kill."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    return finished

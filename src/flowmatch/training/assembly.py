@@ -1,5 +1,6 @@
 """From a plan to a trainer with its first weights."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -7,12 +8,14 @@ from torch import Tensor, nn
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.randomness import seeded_torch, stream
+from flowmatch.core.team import ALONE, Team
 from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising, Flow
 from flowmatch.models import Model
 from flowmatch.models.model import load_weights
 from flowmatch.nets import Factory, build_network
 from flowmatch.training.batches import ImageLoss
+from flowmatch.training.memory import rows_that_fit
 from flowmatch.training.recipe import Plan
 from flowmatch.training.trainer import Trainer
 
@@ -27,6 +30,8 @@ class Materials:
     factory: Factory | None = None
     parent: Model | None = None
     """The model to fine-tune."""
+    team: Team = ALONE
+    micro_batch: int | None = None
 
     def trainer(self, plan: Plan) -> Trainer[Flow]:
         with seeded_torch(stream(plan.recipe.seed, "weights"), torch.device("cpu")):
@@ -37,10 +42,22 @@ class Materials:
             load_weights(
                 network, _inherited_weights(self.parent, network, self.data.classes), "the --from model"
             )
-        flow = Flow(network, plan.parameterization, plan.recipe.precision)
+        flow = Flow(network, plan.parameterization, plan.recipe.precision).to(self.device)
+        loss = ImageLoss(self.objective, self.data, plan.recipe, self.device)
         return Trainer(
-            flow, ImageLoss(self.objective, self.data, plan.recipe, self.device), plan.recipe, self.device
+            flow, loss, plan.recipe, self.device, self.team, self._passes(flow, plan.recipe.batch_size)
         )
+
+    def _passes(self, flow: Flow, batch_size: int) -> int:
+        """How many each process needs for its share of a batch."""
+        size, label = self.team.size, 0 if self.data.classes else None
+        if batch_size < size:
+            raise UserError(
+                f"A batch of {batch_size} cannot be shared by {size} processes. "
+                "Use fewer, or raise --batch-size."
+            )
+        rows = self.micro_batch or rows_that_fit(flow, self.data.shape, self.device, label, size)
+        return min(math.ceil(batch_size / size / min(self.team.gather(rows))), batch_size // size)
 
 
 def _inherited_weights(parent: Model, network: nn.Module, classes: tuple[str, ...]) -> dict[str, Tensor]:

@@ -9,10 +9,22 @@ import torch
 from torch import Tensor
 
 from flowmatch.core.fields import per_row
-from flowmatch.core.randomness import stream
+from flowmatch.core.randomness import seeded_torch, stream
 from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising, Flow
 from flowmatch.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of `count` near-equal parts of a batch."""
+
+    index: int
+    count: int
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.index, None, self.count)
 
 
 class Batch(NamedTuple):
@@ -31,9 +43,18 @@ class ImageLoss:
     recipe: Recipe
     device: torch.device
 
-    def __call__(self, flow: Flow, step: int) -> Tensor:
+    def __call__(self, flow: Flow, step: int, part: Part) -> Tensor:
+        """The part's share of the mean. The whole batch is drawn and paired, however it is cut."""
         x1, label, quantiles = draw_batch(self.data, self.recipe, step, self.device)
-        return self.objective(flow, x1, label, t=self.objective.times(quantiles)).mean()
+        t = self.objective.times(quantiles)
+        if part.count == 1:
+            return self.objective(flow, x1, label, t=t).mean()
+        x0, rows = self.objective.pairing(torch.empty_like(x1).normal_(), x1, label), part.rows
+        with seeded_torch(stream(self.recipe.seed, f"dropout of part {part.index}", step), self.device):
+            losses = self.objective(
+                flow, x1[rows], None if label is None else label[rows], x0=x0[rows], t=t[rows]
+            )
+        return losses.sum() / len(x1)
 
 
 def draw_batch(data: ImageSet, recipe: Recipe, step: int, device: torch.device) -> Batch:

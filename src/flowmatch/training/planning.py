@@ -67,7 +67,10 @@ def make_plan(request: Request, materials: Materials, started: float, observe: O
         searched = min(len(data.train), left / each * batch_size)
         left -= _SEARCH_SECONDS_PER_VALUE * searched * data.train.pixels[0].size
         steps = max(_MIN_STEPS, left / each)
-        return max(_MIN_STEPS, round(steps - Workload(round(steps), batch_size).cost_in_steps))
+        looking = (
+            Workload(round(steps), batch_size).cost_in_steps * materials.team.size
+        )  # The leader does it alone.
+        return materials.team.share(max(_MIN_STEPS, round(steps - looking)))
 
     architecture = _architecture(request, materials, lambda each: steps_that_fit(each, 0) * batch_size)
     return plan_for(architecture, steps_that_fit(architecture, min(0.04 * budget, 30)))
@@ -147,7 +150,9 @@ def seconds_per_step(materials: Materials, plan: Plan, seconds: float) -> float:
     for _ in range(2):
         trainer.advance()
     durations: list[float] = []
-    while len(durations) < 3 or (sum(durations) < seconds and trainer.step < plan.recipe.steps):
+    while len(durations) < 3 or materials.team.share(
+        sum(durations) < seconds and trainer.step < plan.recipe.steps
+    ):
         start = time.perf_counter()
         trainer.advance()
         durations.append(time.perf_counter() - start)

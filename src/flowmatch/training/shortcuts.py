@@ -11,7 +11,7 @@ from flowmatch.core.randomness import seeded_noise
 from flowmatch.flow import Flow
 from flowmatch.flow.wrapper import FLOOR
 from flowmatch.sampling.fitted import Fitted, multistep
-from flowmatch.training.batches import rows_at
+from flowmatch.training.batches import Part, rows_at
 
 _GRID_GAIN = 3  # The grid has farther to move than the coefficients, at the same learning rate.
 
@@ -78,9 +78,9 @@ class Imitation:
     seed: int
     batch_size: int
 
-    def __call__(self, shortcut: Shortcut, step: int) -> Tensor:
+    def __call__(self, shortcut: Shortcut, step: int, part: Part) -> Tensor:
         rows = rows_at(len(self.samples), self.seed, step * self.batch_size, (step + 1) * self.batch_size)
-        return self.errors(shortcut, rows.tolist()).mean()
+        return self.errors(shortcut, rows[part.rows].tolist()).sum() / len(rows)
 
     def errors(self, shortcut: Shortcut, rows: list[int]) -> Tensor:
         """The root of each row's squared error, so that the few which end on another image do not rule."""

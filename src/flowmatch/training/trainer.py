@@ -3,15 +3,20 @@
 import copy
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import astuple
 from itertools import compress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from flowmatch.core.errors import DivergedError
 from flowmatch.core.randomness import seeded_torch, stream
+from flowmatch.core.team import ALONE, Team
+from flowmatch.training.batches import Part
 from flowmatch.training.optimizers import Adam, Muon
 from flowmatch.training.recipe import Schedule
 
@@ -28,30 +33,50 @@ class Step(NamedTuple):
     learning_rate: float
 
 
+class _Pass(nn.Module):
+    def __init__(self, flow: nn.Module, loss: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.flow, self.loss = flow, loss
+
+    def forward(self, step: int, part: Part) -> Tensor:
+        return self.loss(self.flow, step, part)
+
+
 class Trainer(Generic[M]):
     """Updates `flow` and its average. Step n depends only on the state and the seed, never on a clock."""
 
     def __init__(
-        self, flow: M, loss: Callable[[M, int], Tensor], schedule: Schedule, device: torch.device
+        self,
+        flow: M,
+        loss: Callable[[M, int, Part], Tensor],
+        schedule: Schedule,
+        device: torch.device,
+        team: Team = ALONE,
+        passes: int = 1,
     ) -> None:
+        """Each member of `team` takes its share of a batch in `passes` parts, whose losses add up."""
+        self.team, self.passes = team, passes
         self.flow = flow.to(device).train()
-        self.average = copy.deepcopy(flow).eval().requires_grad_(False)
         self.loss = loss
         self.schedule = schedule
         self.device = device
         self.step = self.skipped = self._skipped_in_a_row = 0
         trained = [weight.requires_grad for weight in flow.parameters()]
         self._weights = list(compress(flow.parameters(), trained))
-        self._averages = list(compress(self.average.parameters(), trained))
         self._optimizers = _optimizers(flow, schedule)
+        self._pass: nn.Module = _Pass(flow, loss)
+        if team.size > 1:
+            # Wrapped around the flow and not within it, so no stored name shows how it was trained.
+            known = any(hasattr(each, "hidden_weights") for each in flow.modules())
+            self._pass = DistributedDataParallel(self._pass, find_unused_parameters=not known)
+        self.average = copy.deepcopy(flow).eval().requires_grad_(False)  # Of the leader's weights, by now.
+        self._averages = list(compress(self.average.parameters(), trained))
 
     def advance(self) -> Step:
         """Take one step. One with a non-finite loss or gradient is counted, and changes nothing else."""
         rate = self.schedule.rate(self.step)
         buffers = [(buffer, buffer.clone()) for buffer in self.flow.buffers()]
-        with seeded_torch(stream(self.schedule.seed, "step", self.step), self.device), torch.enable_grad():
-            loss = self.loss(self.flow, self.step)
-            loss.backward()
+        loss = self._backward()
         norm = nn.utils.clip_grad_norm_(self._weights, self.schedule.gradient_clip or math.inf)
         finite = bool((loss + norm).isfinite())
 
@@ -63,6 +88,19 @@ class Trainer(Generic[M]):
         for weight in self._weights:
             weight.grad = None
         return Step(self.step, loss.item() if finite else None, rate)
+
+    @torch.enable_grad()
+    def _backward(self) -> Tensor:
+        """Leave the whole batch's gradient on the weights, and return its loss."""
+        total, (rank, size) = torch.zeros((), device=self.device), astuple(self.team)
+        for index in range(self.passes):
+            more = index < self.passes - 1 and isinstance(self._pass, DistributedDataParallel)
+            random = seeded_torch(stream(self.schedule.seed, "step", self.step), self.device)
+            with random, cast(DistributedDataParallel, self._pass).no_sync() if more else nullcontext():
+                loss = self._pass(self.step, Part(rank * self.passes + index, size * self.passes))
+                (loss * size).backward()  # DistributedDataParallel takes the mean of the members' gradients.
+            total += loss.detach()
+        return self.team.total(total)
 
     @torch.no_grad()
     def _update(self, rate: float) -> None:

@@ -11,6 +11,7 @@ from flowmatch.core import hub
 from flowmatch.core.devices import inference_precision
 from flowmatch.core.errors import UserError, require_extra
 from flowmatch.core.files import user_path
+from flowmatch.core.room import require_download_space, require_memory
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.model import load_weights
@@ -20,7 +21,6 @@ from flowmatch.pretrained.checkpoints import read_checkpoint
 from flowmatch.pretrained.pixnerd.network import PixNerd
 from flowmatch.pretrained.pixnerd.prompted import Prompted
 from flowmatch.pretrained.pixnerd.text import encode
-from flowmatch.pretrained.room import require_download_space, require_memory
 from flowmatch.sampling.sampler import Sampler
 
 REPOSITORY, REVISION = "MCG-NJU/PixNerd-XXL-P16-T2I", "9fa8836b553976b88a3b27649ed1628499e02bf9"

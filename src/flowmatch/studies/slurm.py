@@ -1,0 +1,109 @@
+"""Running cells as a Slurm job array."""
+
+import json
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flowmatch.core.errors import FlowmatchError, UserError, require_extra
+from flowmatch.core.events import Notice, Observer, Progress
+from flowmatch.core.files import write_atomically
+from flowmatch.studies.cells import Cell
+
+_LARGEST_ARRAY = 1000  # Slurm's default limit.
+_SECONDS_BETWEEN_LOOKS = 2.0, 30.0
+
+
+@dataclass(frozen=True)
+class _Task:
+    cell: Cell
+    device: str | None
+
+    def __call__(self) -> None:
+        self.cell.complete(self.device, wait=True)
+
+    def checkpoint(self) -> Any:
+        """submitit requeues this at the time limit. The cell's own checkpoint holds all of its state."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+@dataclass(frozen=True)
+class Slurm:
+    folder: Path
+    options: Mapping[str, str]
+
+    @staticmethod
+    def checked(root: Path, options: Sequence[str]) -> "Slurm":
+        require_extra("submitit", "cluster", "--slurm")
+        if not shutil.which("sbatch"):
+            raise UserError("--slurm needs Slurm's sbatch, which is not on the PATH. Run it on the cluster.")
+        if re.search(r"[%\\\n\"']", str(root.absolute())):
+            raise UserError(
+                "Slurm cannot write logs under a path with %, \\ or quotes in it. Choose another --out."
+            )
+        matches = {option: re.fullmatch(r"(?:--)?([a-z][a-z-]*)=([^\n\r]+)", option) for option in options}
+        if bad := [option for option, match in matches.items() if not match]:
+            raise UserError(f"Write a Slurm option as NAME=VALUE, such as partition=gpu, not {bad[0]!r}.")
+        return Slurm(root.absolute() / "slurm", {match[1]: match[2] for match in matches.values() if match})
+
+    def submit(self, cells: Sequence[Cell], device: str | None, observe: Observer) -> None:
+        """Those of `cells` that no earlier call has queued. The caller holds the study's lock."""
+        import submitit
+
+        jobs, queued = self._jobs(), self._queued()
+        new = [cell for cell in cells if jobs.get(cell.folder.name) not in queued]
+        executor = submitit.SlurmExecutor(self.folder, max_num_timeout=1000)
+        options = {"time": "240", "requeue": True, **self.options}
+        threads = self.options.get("cpus-per-task", "1")
+        executor.update_parameters(
+            job_name="flowmatch",
+            time=options.pop("time"),
+            additional_parameters=options,
+            setup=[f"export OMP_NUM_THREADS={int(threads) if threads.isdecimal() else 1}"],
+        )
+        for first in range(0, len(new), _LARGEST_ARRAY):
+            part = new[first : first + _LARGEST_ARRAY]
+            try:
+                submitted = executor.submit_array([_Task(cell, device) for cell in part])
+            except submitit.core.utils.FailedJobError as error:
+                raise UserError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
+            jobs |= {cell.folder.name: job.job_id for cell, job in zip(part, submitted, strict=True)}
+            write_atomically(self.folder / "jobs.json", json.dumps(jobs).encode())
+        observe(
+            Notice(
+                f"Submitted {len(new)} cells; {len(cells) - len(new)} were queued already. "
+                f"Logs go to {self.folder}."
+            )
+        )
+
+    def wait(self, cells: Sequence[Cell], observe: Observer) -> None:
+        """Until each is finished or has left the queue. Stopping this leaves the jobs running."""
+        jobs, (pause, longest) = self._jobs(), _SECONDS_BETWEEN_LOOKS
+        left = list(cells)
+        while left:
+            time.sleep(pause := min(pause * 1.1, longest))
+            queued = self._queued()
+            left = [cell for cell in left if cell.scores() is None and jobs[cell.folder.name] in queued]
+            observe(Progress("Cells on Slurm", len(cells) - len(left), len(cells)))
+
+    def _jobs(self) -> dict[str, str]:
+        path = self.folder / "jobs.json"
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def _queued(self) -> set[str]:
+        """From squeue, since submitit asks sacct, which needs a cluster that keeps accounts."""
+        listing = subprocess.run(
+            ["squeue", "--me", "--noheader", "--array", "--format=%i"], capture_output=True, text=True
+        )
+        if listing.returncode:
+            raise FlowmatchError(
+                f"squeue failed: {listing.stderr.strip()}. The jobs go on; repeat the command."
+            )
+        return set(listing.stdout.split())
