@@ -32,7 +32,7 @@ bench: .venv/dev.stamp
 
 digits: .venv/base.stamp
 	$(BIN)/flowmatch train $(MNIST) --out runs/digits --steps 7000 --parameters 740k
-	$(BIN)/python scripts/bundle_digits.py runs/digits
+	$(BIN)/flowmatch tune runs/digits --steps 8 --minutes 2 --overwrite --out src/flowmatch/bundled/digits.safetensors
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

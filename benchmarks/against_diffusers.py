@@ -40,9 +40,7 @@ def converged(noise: Tensor) -> Tensor:
     path = STORE / "ddpm-converged.pt"
     if not path.exists():
         STORE.mkdir(parents=True, exist_ok=True)
-        torch.save(
-            fm.sample(fm.load(REPOSITORY, precision="float32"), noise=noise, solver="ab2", steps=100), path
-        )
+        torch.save(fm.sample(fm.load(REPOSITORY, precision="float32"), noise=noise, steps=100), path)
     return torch.load(path)
 
 
@@ -58,7 +56,7 @@ def theirs(pipeline: diffusers.DDPMPipeline, name: str, noise: Tensor, bfloat16:
     return y.clamp(-1, 1).cpu()
 
 
-def main(schedulers: tuple[str, ...] = tuple(_SCHEDULERS)) -> None:
+def main(schedulers: tuple[str, ...] = tuple(_SCHEDULERS), tuned: str | None = None) -> None:
     noise, native = seeded_noise(0, range(COUNT), (3, 32, 32)), has_native_bfloat16(pick_device())
     target = converged(noise)
 
@@ -75,15 +73,12 @@ def main(schedulers: tuple[str, ...] = tuple(_SCHEDULERS)) -> None:
     best = min(errors, key=errors.get)
     _, careful = measured(f"{best} again, warm", partial(theirs, pipeline, best, noise, native))
     pipeline.unet.to(memory_format=torch.contiguous_format)
-    _, shipped = measured(f"{best} as shipped, in float32", partial(theirs, pipeline, best, noise, False))
+    measured(f"{best} as shipped, in float32", partial(theirs, pipeline, best, noise, False))
 
-    model = fm.load(REPOSITORY)
+    model = fm.load(tuned or REPOSITORY)
     fm.sample(model, noise=noise, steps=2)
-    for steps in range(8, 2 * STEPS, 2):
+    for steps in [*(len(each.times) for each in model.fitted), *range(STEPS, 2 * STEPS, 4)]:
         error, seconds = measured(f"ours, {steps} steps", partial(fm.sample, model, noise=noise, steps=steps))
         if error <= errors[best]:
-            print(
-                f"{careful / seconds:.2f} times sooner, and {shipped / seconds:.2f} times sooner than as "
-                "shipped"
-            )
+            print(f"{careful / seconds:.2f} times sooner")
             return

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 import flowmatch as fm
-from benchmarks.machine import STORE, command, source
+from benchmarks.machine import STORE, command, describe, source
 from benchmarks.peers import Tuned, held_out_loss
 from flowmatch.data import ImageSet, open_data
 
@@ -19,7 +19,7 @@ _SEARCH = [Tuned(32, 1e-3), Tuned(32, 2e-3), Tuned(32, 4e-3), Tuned(64, 1e-3)]
 
 def peer(name: str, data: ImageSet) -> dict[str, float]:
     """Its result after a short search. It is stored; delete the file to measure it again."""
-    stored = STORE / f"torchcfm-{name}-{torch.get_num_threads()}-threads.json"
+    stored = STORE / f"torchcfm-{name}-{describe()}.json"
     if not stored.exists():
         # On one thread it is given processor time, so that other programs cannot take any of its minutes.
         clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
@@ -34,7 +34,7 @@ def peer(name: str, data: ImageSet) -> dict[str, float]:
 
 
 def main(
-    names: tuple[str, ...] = ("mnist", "cifar10", "flowers"), speedups: tuple[float, ...] = (7, 14)
+    names: tuple[str, ...] = ("mnist", "cifar10", "flowers"), speedups: tuple[float, ...] = (14, 28)
 ) -> None:
     for name in names:
         data = open_data(source(name))

@@ -2,11 +2,11 @@
 
 import contextlib
 import shlex
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.machine import command, python
-from benchmarks.reading import write_photos
 
 _JOBS = {
     "info digits": "info('digits')",
@@ -58,11 +58,18 @@ count = 20
 """
 
 
+def _write_inputs() -> None:
+    from benchmarks.reading import write_photos
+
+    Path("photo.jpg").write_bytes(next(write_photos(Path("photos"), 60).rglob("*.jpg")).read_bytes())
+    next(write_photos(Path("medium"), 1, (1000, 750)).rglob("*.jpg")).rename("medium.jpg")
+
+
 def main(only: str = "") -> None:
     """Python's time is that of the call, after torch is imported. `large` is a model of 128-pixel images."""
     with TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        Path("photo.jpg").write_bytes(next(write_photos(Path("photos"), 60).rglob("*.jpg")).read_bytes())
-        next(write_photos(Path("medium"), 1, (1000, 750)).rglob("*.jpg")).rename("medium.jpg")
+        with get_context("spawn").Pool(1) as pool:  # A child's peak memory starts from its parent's.
+            pool.apply(_write_inputs)
         for cells in (2, 12):
             Path(f"{cells}.toml").write_text(_STUDY.format(cells // 2))
         command(

@@ -8,8 +8,6 @@ import numpy as np
 
 from benchmarks.machine import Finished, command
 
-_SHORT = "--steps", 20, "--no-report"
-
 
 def _digits(count: int, classes: int) -> str:
     """Written in pieces, because a child's peak memory starts from its parent's."""
@@ -25,7 +23,7 @@ def _digits(count: int, classes: int) -> str:
 
 
 def _images(count: int) -> Finished:
-    return command("train", _digits(count, 10), "--out", f"i{count}", *_SHORT, cache=Path("cache"))
+    return command("train", _digits(count, 10), "--out", f"i{count}", "--steps", 20, cache=Path("cache"))
 
 
 def _classes(count: int) -> Finished:
@@ -44,7 +42,12 @@ def _cells(count: int) -> Finished:
 
 
 def main() -> None:
-    jobs = {"images": (_images, 50_000), "classes": (_classes, 100), "samples": (_samples, 5000), "cells": (_cells, 20)}
+    jobs = {
+        "images": (_images, 50_000),
+        "classes": (_classes, 100),
+        "samples": (_samples, 5000),
+        "cells": (_cells, 20),
+    }
     with TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, (job, usual) in jobs.items():
             for count in (usual, 10 * usual):

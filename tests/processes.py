@@ -1,9 +1,11 @@
 """The command line in real processes."""
 
+import itertools
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -33,7 +35,20 @@ def until(condition, seconds=180):
     return value
 
 
-def write_study(path, data, steps, weightings=("velocity", "noise")):
+_STEPS = itertools.count()
+
+
+def held_times(u):
+    """Uniform times. From a cell's tenth step, each waits a second or until the test says to go on."""
+    gate = Path(os.environ["GATE"])
+    if len(u) == 4 and next(_STEPS) >= 10 and not (gate / "go").exists():
+        (gate / f"held-{os.getpid()}").touch()
+        time.sleep(1)
+    return u
+
+
+def write_study(path, data, steps, weightings=("velocity", "noise"), held=False):
     base = f"data = '{data}'\nsteps = {steps}\nbatch_size = 4\nnetwork = 'compact'\nrecipe = 'plain'"
+    base += "\ntimes = 'processes:held_times'" * held
     path.write_text(f"[base]\n{base}\n[axes]\nweighting = {list(weightings)}\n[evaluate]\ncount = 2\n")
     return path

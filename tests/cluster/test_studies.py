@@ -12,6 +12,12 @@ import flowmatch as fm
 from flowmatch.commands.run_folder import RunFolder
 
 
+@pytest.fixture(autouse=True)
+def _gate(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATE", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+
+
 @pytest.fixture
 def slurm(monkeypatch):
     # A socket's path must be short.
@@ -42,16 +48,27 @@ def ask(*line):
 @as_root
 @pytest.mark.skipif(not shutil.which("slurmctld"), reason="needs slurm-wlm and munge")
 def test_a_study_on_slurm_survives_preemption_and_gives_the_local_numbers(slurm, bars_file, tmp_path):
-    study, out = write_study(tmp_path / "study.toml", bars_file, steps=600), tmp_path / "on $(slurm); é"
+    study, out = (
+        write_study(tmp_path / "study.toml", bars_file, steps=40, held=True),
+        tmp_path / "on $(slurm); é",
+    )
     line = "study", study, "--out", out, "--slurm", "--slurm-option", "comment=a 'b'; $c", "--json"
     assert json.loads(finish(start(*line, "--no-wait")))["unfinished"] == 2
     assert "2 cells are not finished" in (out / "report.html").read_text()
     assert "Comment=a 'b'; $c" in ask("scontrol", "show", "job")
 
-    until(lambda: [bool(RunFolder(run).read_metrics()) for run in out.glob("cells/*/run")] == [True, True])
+    until(lambda: len(list(tmp_path.glob("held-*"))) == 2)
+    jobs = ask("squeue", "--noheader", "--array", "--format=%i").split()
     ask("sbatch", "--partition=urgent", f"--output={os.devnull}", "--wrap=true")
-    until(lambda: "Restarts=1" in ask("scontrol", "show", "job"))
-    until(lambda: any(0 < RunFolder(run).trained_steps() < 600 for run in out.glob("cells/*/run")), 20)
+    until(lambda: ask("scontrol", "show", "job").count("Restarts=1") == 1)
+    ask(
+        "scancel",
+        "--signal=USR2",
+        next(job for job in jobs if "Restarts=0" in ask("scontrol", "show", "job", job)),
+    )
+    until(lambda: ask("scontrol", "show", "job").count("Restarts=1") == 2)
+    (tmp_path / "go").touch()
+    until(lambda: any(0 < RunFolder(run).trained_steps() < 40 for run in out.glob("cells/*/run")), 20)
     assert json.loads(finish(start(*line)))["unfinished"] == 0
     assert ask("scontrol", "show", "job").count("JobName=flowmatch") == 2
 
@@ -61,13 +78,10 @@ def test_a_study_on_slurm_survives_preemption_and_gives_the_local_numbers(slurm,
 
 @pytest.mark.slow
 def test_two_commands_on_one_folder_divide_the_cells(bars_file, tmp_path):
-    study, out = write_study(tmp_path / "study.toml", bars_file, steps=300), tmp_path / "out"
+    study, out = write_study(tmp_path / "study.toml", bars_file, steps=40, held=True), tmp_path / "out"
     processes = [start("study", study, "--out", out, "--workers", 1, "--json") for _ in range(2)]
-
-    def both_training():
-        return sum(0 < RunFolder(run).progress() < 1 for run in out.glob("cells/*/run")) == 2
-
-    until(both_training, 90)
+    until(lambda: len(list(tmp_path.glob("held-*"))) == 2)
+    (tmp_path / "go").touch()
     assert [json.loads(finish(process))["unfinished"] for process in processes] == [0, 0]
 
 

@@ -83,6 +83,12 @@ def test_t9_each_process_has_its_own_rows_of_a_global_batch_and_the_same_weights
     assert torch.equal(weight, other_weight)
 
 
+def test_two_processes_follow_the_default_recipe_too(bars_file, tmp_path):
+    for devices in (1, 2):
+        fm.train(bars_file, tmp_path / str(devices), **RUN | {"recipe": "fast", "steps": 4}, devices=devices)
+    assert_close(*(fm.sample(tmp_path / each, count=2, steps=4) for each in "12"), atol=5e-3, rtol=0)
+
+
 @pytest.mark.parametrize("pairing", ["independent", "ot"])
 def test_gradients_accumulate_when_memory_is_short(pairing, bars_file, tmp_path, monkeypatch):
     assert fm.train(bars_file, tmp_path / "whole", **RUN, pairing=pairing).passes == 1

@@ -16,7 +16,9 @@ def rms(a, b):
 
 def test_a_shortcut_starts_as_ab2_with_a_last_euler_step_and_is_stored_exactly():
     gaussian, x0 = Gaussian(), torch.randn(5, 3)
-    shortcut = Shortcut(fm.Flow(FromDenoiser(gaussian.denoiser, "velocity")), 5, 1, 0, False, shift=2)
+    shortcut = Shortcut(
+        fm.Flow(FromDenoiser(gaussian.denoiser, "velocity")), fm.Sampler(steps=5, shift=2), 0, False
+    )
     *_, near = ab2(gaussian.field, x0, grid(5, shift=2)[:-1])
     (expected,) = euler(gaussian.field, near.x, [near.t, 1])
     assert_close(shortcut(x0, None), expected.x)
@@ -48,6 +50,8 @@ def clock(monkeypatch):
     """Time passes only when it is asked for, so the work done does not depend on the machine."""
     ticks = iter(range(10**9))
     monkeypatch.setattr("flowmatch.commands.apprenticeship.monotonic", lambda: next(ticks) / 4)
+    for module in ("commands.apprenticeship", "models.generation"):
+        monkeypatch.setattr(f"flowmatch.{module}.rows_per_batch", lambda shape, device: 40)
 
 
 def test_tuning_lowers_the_error_on_new_noise_and_leaves_the_weights(bars_run, clock, tmp_path):
@@ -55,10 +59,10 @@ def test_tuning_lowers_the_error_on_new_noise_and_leaves_the_weights(bars_run, c
     model, tuned = fm.load(bars_run), fm.load(result.model)
     assert_close(tuned.flow.state_dict(), model.flow.state_dict(), atol=0, rtol=0)
     converged = fm.sample(model, count=40, steps=60)
-    assert rms(fm.sample(tuned, count=40), converged) < 0.9 * rms(
+    assert rms(fm.sample(tuned, count=40, steps=3), converged) < 0.9 * rms(
         fm.sample(model, count=40, steps=3), converged
     )
-    assert fm.sample(tuned, count=1, out=tmp_path / "samples").evaluations == 3
+    assert fm.sample(tuned, count=1, steps=3, out=tmp_path / "samples").evaluations == 3
     assert fm.info(result.model)["fitted"] == ["3 steps at guidance 2"]
     with pytest.raises(fm.UserError, match="exists"):
         fm.tune(bars_run, result.model)
@@ -72,6 +76,7 @@ def test_a_student_beats_its_teacher_at_equal_steps_and_only_samples(bars_run, b
         fm.sample(bars_run, count=40, steps=1), converged
     )
     assert rows == [40]
+    assert torch.equal(fm.sample(student, count=2, guidance=2), fm.sample(student, count=2))
     image = torch.zeros(student.shape)
     for command in (
         lambda: fm.sample(student, steps=4),

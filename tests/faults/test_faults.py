@@ -184,18 +184,16 @@ def killed(process, seconds):
 
 @pytest.mark.slow
 def test_a_study_killed_ten_times_gives_the_same_numbers(bars_file, tmp_path):
-    study, moments = (
-        write_study(tmp_path / "study.toml", bars_file, 150, ["velocity", "noise", "clean"]),
-        random.Random(0),
-    )
+    """Each kill comes a random time after the study has begun one more of its cells."""
+    weightings, moments = [f"power:{power / 10}" for power in range(22)], random.Random(0)
+    study, out = write_study(tmp_path / "study.toml", bars_file, 10, weightings), tmp_path / "killed"
     finish(start("study", study, "--out", tmp_path / "whole"))
     for _ in range(10):
-        process = start("study", study, "--out", tmp_path / "killed")
-        process.stderr.readline()
-        killed(process, moments.uniform(0, 4))
-        if (tmp_path / "killed" / "report.html").exists():
-            break
-    finish(start("study", study, "--out", tmp_path / "killed"))
+        begun = len(list(out.glob("cells/*")))
+        process = start("study", study, "--out", out)
+        until(lambda begun=begun: len(list(out.glob("cells/*"))) > begun)
+        killed(process, moments.uniform(0, 0.25))
+    finish(start("study", study, "--out", out))
     assert (tmp_path / "killed" / "results.csv").read_text() == (
         tmp_path / "whole" / "results.csv"
     ).read_text()
@@ -205,7 +203,7 @@ def test_a_study_killed_ten_times_gives_the_same_numbers(bars_file, tmp_path):
 def test_a_cache_killed_fifteen_times_while_it_is_built_ends_whole(tmp_path, monkeypatch):
     photos, moments = tmp_path / "photos", random.Random(0)
     photos.mkdir()
-    for number, image in enumerate(bars(count=1500)[0]):
+    for number, image in enumerate(bars(count=3000)[0]):
         Image.fromarray(image[..., 0]).save(photos / f"{number}.png")
     expected = open_data(photos, size=200).fingerprint
     monkeypatch.setenv("FLOWMATCH_CACHE", str(cache := tmp_path / "cache"))
@@ -213,6 +211,7 @@ def test_a_cache_killed_fifteen_times_while_it_is_built_ends_whole(tmp_path, mon
         began = time.time()
         process = start("train", photos, "--out", tmp_path / "run", "--size", 200, "--minutes", 5)
         until(lambda began=began: any(path.stat().st_mtime > began for path in cache.glob("*/*/")))
-        killed(process, moments.uniform(0, 0.6))
+        killed(process, moments.uniform(0, 0.3))
+        assert not list(cache.glob("*/*/*/1x200x200-crop"))
         assert open_data(photos, size=200).fingerprint == expected
         shutil.rmtree(next(cache.glob("*/*/*/1x200x200-crop")))

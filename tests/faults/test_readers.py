@@ -88,7 +88,7 @@ def test_a_model_file_with_any_bytes_changed(bars_run, tmp_path_factory, data):
         mutated((bars_run / "model.safetensors").read_bytes(), data, data.draw(st.sampled_from([6000, None])))
     )
     with contextlib.suppress(fm.UserError):
-        assert torch.equal(*(fm.load(each).flow.network.stem.weight for each in (path, bars_run)))
+        assert torch.equal(*(fm.sample(each, count=1, steps=2) for each in (path, bars_run)))
 
 
 @given(st.data())
@@ -137,7 +137,7 @@ def test_a_permutation_with_any_bytes_changed(tmp_path_factory, suffix, data):
         ),
     ],
 )
-def test_a_header_that_claims_too_much_is_refused_in_little_memory(changes, reason, bars_run, tmp_path):
+def test_a_header_that_claims_too_much_is_refused_before_it_is_built(changes, reason, bars_run, tmp_path):
     header = read_header(bars_run / "model.safetensors", "model", 1)[0] | changes
     with pytest.raises(fm.UserError, match=reason):
         fm.load(with_header(bars_run, tmp_path / "m.safetensors", header))

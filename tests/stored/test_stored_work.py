@@ -62,6 +62,6 @@ def test_a_file_from_a_newer_release_is_refused_and_left_alone(name):
         "run": lambda: fm.train("dots.npz", "run", **RUN),
         "study": lambda: fm.study("study.toml", "study"),
     }
-    with pytest.raises(fm.UserError, match="format 99.*Upgrade flowmatch"):
+    with pytest.raises(fm.UserError, match=r"format 99.*Upgrade flowmatch"):
         command[path.parts[0]]()
     assert before.items() <= snapshot(Path()).items()

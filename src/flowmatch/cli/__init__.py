@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _terminated(number: int, frame: FrameType | None) -> NoReturn:
-    _exit(128 + number, "Stopped. Repeating a training command resumes it.")
+    _exit(128 + number, "Stopped. Repeating `train`, `study` or `course` resumes it.")
 
 
 def _exit(status: int, message: str) -> NoReturn:

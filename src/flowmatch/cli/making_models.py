@@ -165,7 +165,7 @@ def distill(
     out: Path,
     steps: int = 2,
     guidance: float | None = None,
-    minutes: float = 5,
+    minutes: float = 2,
     seed: int = 0,
     overwrite: Switch = False,
     loading: Loading = Loading(),

@@ -12,7 +12,7 @@ from flowmatch.sampling.fitted import MAX_STEPS
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.shortcuts import Shortcut
 
-_SHIFTS = (0.6, 1.0, 1.6, 2.5)
+_SHIFTS = (0.6, 1.0, 1.8)
 
 
 def tune(
@@ -28,28 +28,25 @@ def tune(
 ) -> Accelerated:
     """Write the model with a time grid and multistep coefficients fitted to it. Its weights do not change.
 
-    `steps` and `guidance` become its defaults, and `sample` uses the fit whenever it is asked for those two.
+    `sample` uses the fit whenever it is asked for these `steps` and this `guidance`.
     """
     job = Apprenticeship(as_model(model), out, steps, MAX_STEPS, guidance, minutes, seed, overwrite, observe)
     model, guidance = job.model, job.guidance
     imitation = job.examples(max(32, 4 * steps), max(2, job.rows // 8))
     flow = job.flow_copy().requires_grad_(False)
-    starts = [
-        Shortcut(flow, steps, guidance, len(model.classes), model.pixels, shift).to(model.device)
-        for shift in _SHIFTS
-    ]
+    samplers = [job.sampler(steps).updated({"shift": shift * model.sampler.shift}) for shift in _SHIFTS]
+    starts = [Shortcut(flow, each, len(model.classes), model.pixels).to(model.device) for each in samplers]
     start = min(starts, key=lambda each: job.error(each))
     result, updates = job.fit(start, imitation, rate=0.03, optimizer="adam")
-    before, after = job.plain_error(), job.error(result)
-
-    others = [each for each in model.fitted if (len(each.times), each.guidance) != (steps, guidance)]
-    if after >= before:
-        observe(
-            Notice("The fit is no better than the plain solver, so it is left out. Give it more --minutes.")
+    earlier = model.solver_for(model.sampler.updated({"steps": steps, "guidance": guidance}))
+    before, after = job.final_error(model, earlier), job.final_error(model, result.fitted())
+    if after < before:
+        model = replace(
+            model, fitted=(*(each for each in model.fitted if each is not earlier), result.fitted())
         )
-    sampler = model.sampler.updated({"steps": steps, "guidance": guidance})
-    tuned = replace(model, sampler=sampler, fitted=(*others, *[result.fitted()] * (after < before)))
-    return job.finish(tuned, before, min(before, after), updates)
+    else:
+        observe(Notice("The fit is no better than the solver that the model has. Give it more --minutes."))
+    return job.finish(model, before, min(before, after), updates)
 
 
 def distill(
@@ -58,7 +55,7 @@ def distill(
     *,
     steps: int = 2,
     guidance: float | None = None,
-    minutes: float = 5,
+    minutes: float = 2,
     seed: int = 0,
     overwrite: bool = False,
     observe: Observer = ignore,
@@ -70,16 +67,15 @@ def distill(
     job = Apprenticeship(as_model(model), out, steps, 4, guidance, minutes, seed, overwrite, observe)
     model = job.model
     imitation = job.examples(12, batch_size=max(2, min(job.rows * 3 // 4, 256)))
-    start = Shortcut(
-        job.flow_copy().requires_grad_(True), steps, 1, len(model.classes), model.pixels, shift=2
-    )
+    flow = job.flow_copy().requires_grad_(True)
+    start = Shortcut(flow, Sampler(steps=steps, shift=2), len(model.classes), model.pixels)
     # At t = 0 a trained network ignores its input, which is where the student must do the most.
-    start.offsets.data[0] = 0.2 / float(start.solver()[1][1][1].detach())
+    start.offsets.data[0] = 0.2 * (2 * steps - 1)
     muon = isinstance(model.architecture, Scalable)
     result, updates = job.fit(
         start.to(model.device), imitation, 4e-3 if muon else 2e-4, "muon" if muon else "adam"
     )
-    error = job.error(result)
+    flow.precision = model.flow.precision
     student = replace(
         model,
         flow=result.flow,
@@ -88,4 +84,4 @@ def distill(
         fitted=(result.fitted(),),
         distilled_guidance=job.guidance,
     )
-    return job.finish(student, job.plain_error(), error, updates)
+    return job.finish(student, job.final_error(model), job.final_error(student, result.fitted()), updates)

@@ -21,6 +21,9 @@ from flowmatch.core.specs import positive
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
+from flowmatch.sampling.fitted import Fitted
+from flowmatch.sampling.sampler import Sampler
+from flowmatch.training.memory import rows_that_fit
 from flowmatch.training.recipe import Schedule
 from flowmatch.training.shortcuts import Imitation, Shortcut
 from flowmatch.training.trainer import Trainer
@@ -36,7 +39,7 @@ class Accelerated:
     steps: int
     guidance: float
     error_before: float
-    """The mean RMS difference from the many-step sample, on held-out noise, for as few ab2 steps."""
+    """The mean RMS difference from the many-step sample, on held-out noise, without this fit."""
     error: float
     samples: int
     updates: int
@@ -88,7 +91,14 @@ class Apprenticeship:
         # A large network is slow enough per row that small batches cost nothing, and keep to the time.
         large = sum(weight.numel() for weight in model.flow.parameters()) > 10**7
         most = max(_MOST_VALUES // math.prod(model.shape), 16)
-        generation = self._generation(model, steps, most, max(self.rows // 8, 1) if large else None)
+        generation = Generation(
+            model,
+            model.prompts,
+            most,
+            self.sampler(steps),
+            self.seed,
+            batch_size=max(self.rows // 8, 1) if large else None,
+        )
         for batch in generation.batches():
             parts.append(batch.half())
             elapsed = monotonic() - self.started
@@ -117,7 +127,12 @@ class Apprenticeship:
             gradient_clip=1,
             average_power=None,
         )
-        trainer = Trainer(shortcut, imitation, schedule, self.model.device)
+        model, evaluations = self.model, self.steps * (1 + (shortcut.guidance != 1))
+        flow, label = self.flow_copy().requires_grad_(True), 0 if model.classes else None
+        rows = max(rows_that_fit(flow, model.shape, model.device, label, 1) // evaluations, 1)
+        trainer = Trainer(
+            shortcut, imitation, schedule, model.device, passes=math.ceil(imitation.batch_size / rows)
+        )
         shortcut.eval()  # No dropout, and no change to batch statistics.
         durations, end = [], self.started + self.seconds - 1
         while trainer.step < trainer.schedule.steps:
@@ -138,16 +153,16 @@ class Apprenticeship:
         )
         return float(torch.cat([self._all.errors(shortcut, rows) for rows in runs]).mean())
 
-    def plain_error(self) -> float:
-        rows, model = self._held_out, self.model
+    def final_error(self, model: Model, fitted: Fitted | None = None) -> float:
+        """In few steps, as `sample` would take them."""
+        rows = self._held_out
         prompts = [model.prompts[row % len(model.prompts)] for row in rows]
-        plain = replace(
-            self._generation(model, self.steps, len(rows)),
-            prompts=prompts,
-            noise=seeded_noise(self.seed, rows, model.shape),
+        sampler = model.sampler if model.distilled_guidance is not None else self.sampler(self.steps)
+        noise = seeded_noise(self.seed, rows, model.shape)
+        samples = Generation(model, prompts, len(rows), sampler, noise=noise, fitted=fitted).samples()
+        return float(
+            (samples - self._all.samples[rows.start :]).reshape(len(rows), -1).square().mean(1).sqrt().mean()
         )
-        errors = plain.samples() - self._all.samples[rows.start :]
-        return float(errors.reshape(len(rows), -1).square().mean(1).sqrt().mean())
 
     def finish(self, model: Model, before: float, after: float, updates: int) -> Accelerated:
         self.out.parent.mkdir(parents=True, exist_ok=True)
@@ -157,6 +172,7 @@ class Apprenticeship:
             self.out, self.steps, self.guidance, before, after, len(self._all.samples), updates, seconds
         )
 
-    def _generation(self, model: Model, steps: int, count: int, batch_size: int | None = None) -> Generation:
-        sampler = model.sampler.updated({"solver": "ab2", "steps": steps, "guidance": self.guidance})
-        return Generation(model, model.prompts, count, sampler, self.seed, batch_size=batch_size)
+    def sampler(self, steps: int) -> Sampler:
+        """The model's own, if that is a multistep one."""
+        solver = "dpm2" if self.model.sampler.solver == "dpm2" else "ab2"
+        return self.model.sampler.updated({"solver": solver, "steps": steps, "guidance": self.guidance})

@@ -68,8 +68,8 @@ def sample(
         count: The total. By default as many as `noise` has rows, or about 16 in whole turns; for a
             text model, one for each prompt.
         noise: Your own starting points (count, *model.shape), in place of those of `seed`.
-        solver: "euler", "midpoint", "heun", "ab2" or "dopri5". By default, one that was fitted to the model
-            for these steps and this guidance, if there is one.
+        solver: "euler", "midpoint", "heun", "ab2", "dpm2" or "dopri5". By default, one that was fitted to the
+            model for these steps and this guidance, if there is one.
         shift: Above 1, steps are shorter near the noise.
         guidance: The scale s in v_u + s (v_c - v_u): 1 is unguided, and s is w + 1.
         guidance_interval: The times between which guidance acts.
@@ -85,6 +85,7 @@ def sample(
             raise UserError(f"The noise must have shape {(count, *model.shape)}, not {tuple(noise.shape)}.")
     elif count is None:
         count = len(prompts) * -(-(1 if model.text else 16) // len(prompts))
+    guidance = None if guidance == model.distilled_guidance else guidance  # It is in the weights already.
     changes = {"steps": steps, "solver": solver, "shift": shift}
     sampler = model.sampler.updated(changes | {"guidance": guidance, "guidance_interval": guidance_interval})
     fitted = model.solver_for(sampler) if solver is None and negative_prompt is None else None

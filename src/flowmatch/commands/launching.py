@@ -4,7 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, wait
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from functools import partial, wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,18 +20,22 @@ from flowmatch.core.errors import FlowmatchError, UserError
 from flowmatch.core.events import ignore
 from flowmatch.core.processes import threads_limited, worker
 from flowmatch.core.team import ALONE, CURRENT, Team
+from flowmatch.models import Model
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_PROCESSES = 256
+_BY_RANK = "Each process takes one GPU by its rank. Choose GPUs with CUDA_VISIBLE_DEVICES."
+_PATIENCE = timedelta(days=1)
+"""The leader may work alone for hours, as on features. A process that dies is noticed by its socket."""
 
 
 @contextmanager
 def torchrun_team(device: str | None) -> Iterator[None]:
     """Join the other processes, if torchrun or its like started this one."""
     with ExitStack() as stack:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and CURRENT.get() is ALONE:
+        if _launched() and CURRENT.get() is ALONE:
             team = Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
             stack.enter_context(_joined(team, int(os.environ.get("LOCAL_RANK", 0)), "env://", device))
         yield
@@ -43,9 +49,13 @@ def across_devices(command: Callable[P, R]) -> Callable[P, R]:
         count = cast(int, options.get("devices", 1))
         if count == 1 or CURRENT.get() is not ALONE:
             return command(*arguments, **options)
-        device = cast(str | None, options.get("device"))
-        if not callable(model := (arguments or (options.get("model"),))[0]) and hasattr(model, "device"):
-            device = model.device.type
+        if _launched():
+            raise UserError("torchrun has started the processes already. Leave out --devices.")
+        device, model = cast(str | None, options.get("device")), (*arguments, options.get("model"))[0]
+        if isinstance(model, Model):
+            device = model.device.type if model.device.index in (None, 0) else str(model.device)
+        if ":" in (device or ""):
+            raise UserError(_BY_RANK)
         quiet: Any = options | {"observe": ignore}
         with _local_team(count, device, partial(spread, *arguments, **quiet)):
             return command(*arguments, **options)
@@ -76,10 +86,15 @@ def _local_team(count: int, device: str | None, call: Callable[[], object]) -> I
                 yield
         except _LostError:
             # A helper's own failure says more than that the leader lost it.
-            failures = [job.exception() for job in jobs if job.done()]
-            if cause := next((each for each in failures if isinstance(each, UserError)), None):
-                raise cause from None
+            failures = [job.exception() for job in wait(jobs, timeout=5).done]
+            for failure in failures:
+                if failure and not isinstance(failure, _LostError | BrokenExecutor):
+                    raise failure from None
             raise
+
+
+def _launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
 
 
 def _help(team: Team, address: str, device: str, call: Callable[[], object]) -> None:
@@ -96,12 +111,16 @@ def _joined(team: Team, local_rank: int, address: str, device: str | None) -> It
     on_gpu = pick_device(device).type == "cuda"
     if on_gpu:
         if local_rank >= torch.cuda.device_count() or ":" in (device or ""):
-            raise UserError("Each process takes one GPU by its rank. Choose GPUs with CUDA_VISIBLE_DEVICES.")
+            raise UserError(_BY_RANK)
         torch.cuda.set_device(local_rank)
     token = CURRENT.set(team)
     try:
         distributed.init_process_group(
-            "cpu:gloo,cuda:nccl" if on_gpu else "gloo", address, rank=team.rank, world_size=team.size
+            "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
+            address,
+            timeout=_PATIENCE,
+            rank=team.rank,
+            world_size=team.size,
         )
         yield
     except RuntimeError as error:
@@ -122,10 +141,11 @@ def _joined(team: Team, local_rank: int, address: str, device: str | None) -> It
 @contextmanager
 def _on_loopback() -> Iterator[None]:
     """Members trust what they are sent, so local ones must not listen to the network."""
-    names = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys()
-    os.environ.update(dict.fromkeys(names, "lo0" if sys.platform == "darwin" else "lo"))
+    before = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+    os.environ.update(dict.fromkeys(before, "lo0" if sys.platform == "darwin" else "lo"))
     try:
         yield
     finally:
-        for name in names:
+        for name, value in before.items():
             del os.environ[name]
+            os.environ.update({} if value is None else {name: value})

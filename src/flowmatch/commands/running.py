@@ -15,6 +15,8 @@ from flowmatch.core.events import Observer, Progress
 from flowmatch.core.signals import deferred_stop
 from flowmatch.flow import Flow
 from flowmatch.models import Model, Provenance
+from flowmatch.nets.diffusion import Diffusion
+from flowmatch.pretrained.diffusion import DIFFUSION_SAMPLER
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.assembly import Materials
 from flowmatch.training.course_recipes import COURSE_RECIPES
@@ -22,8 +24,10 @@ from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
 
 
-def _default_sampler(recipe: str, guided: bool) -> Sampler:
-    if recipe in COURSE_RECIPES:
+def _default_sampler(config: RunConfig, guided: bool) -> Sampler:
+    if isinstance(config.plan.architecture, Diffusion):
+        return DIFFUSION_SAMPLER.updated({"guidance": 2 if guided else 1})
+    if config.request.recipe in COURSE_RECIPES:
         return Sampler(solver="euler", shift=2, steps=300 if guided else 50, guidance=5 if guided else 1)
     return Sampler(guidance=2 if guided else 1)
 
@@ -68,7 +72,7 @@ class Run:
             data.classes,
             unconditional=unconditional,
             pixels=self.materials.data.in_range,
-            sampler=_default_sampler(self.config.request.recipe, bool(data.classes) and unconditional),
+            sampler=_default_sampler(self.config, bool(data.classes) and unconditional),
             only_time=float(recipe.times[6:]) if recipe.times.startswith("fixed:") else None,
             architecture=self.config.plan.architecture,
             training=Provenance(

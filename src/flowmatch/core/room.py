@@ -1,5 +1,6 @@
 """Refusing a download or a load that cannot fit, before it starts."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,15 +9,22 @@ import torch
 
 from flowmatch.core.errors import UserError
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def free_memory(device: torch.device) -> float:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    return min(psutil.virtual_memory().available, float("inf" if limit == "max" else limit))
+    return min([psutil.virtual_memory().available, *_limits()])
+
+
+def _limits() -> list[int]:
+    """Those of this process's control group and the groups around it, as a container or Slurm sets them."""
+    own = Path("/proc/self/cgroup")
+    paths = re.findall(r"^0::/(.*)$", own.read_text(), re.MULTILINE) if own.exists() else []
+    files = [_CGROUPS / group / "memory.max" for path in paths for group in (Path(path), *Path(path).parents)]
+    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdecimal()]
 
 
 def require_memory(needed: float, device: torch.device, what: str, remedy: str = "") -> None:

@@ -1,6 +1,7 @@
 """The processes that share one command. Each runs the same code, and only the first one writes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
@@ -71,3 +72,13 @@ class Team:
 
 ALONE = Team()
 CURRENT = ContextVar("team", default=ALONE)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Join no team, even in a process that torchrun started."""
+    token = CURRENT.set(Team())
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)

@@ -25,7 +25,7 @@ def write_tensors(path: Path, kind: str, header: Mapping[str, Any], tensors: Map
     write_atomically(
         path,
         safetensors.torch.save(
-            plain, {f"flowmatch.{kind}": json.dumps({**header, _CHECKSUM: _checksum(plain)})}
+            plain, {f"flowmatch.{kind}": json.dumps({**header, _CHECKSUM: _checksum(header, plain)})}
         ),
     )
 
@@ -34,8 +34,8 @@ def read_tensors(path: Path, kind: str, newest_format: int) -> tuple[Any, dict[s
     """The header and the tensors that `write_tensors` stored under the same `kind`."""
     header, _, checksum = _read(path, kind, newest_format)
     tensors = safetensors.torch.load_file(path)
-    if checksum not in (None, _checksum(tensors)):
-        raise DamagedError(f"{path} is damaged: its numbers are not those that were saved. Restore a copy.")
+    if checksum not in (None, _checksum(header, tensors)):
+        raise DamagedError(f"{path} is damaged: it is not as it was saved. Restore a copy.")
     return header, tensors
 
 
@@ -53,8 +53,8 @@ def read_header(path: Path, kind: str, newest_format: int) -> tuple[Any, int]:
     return _read(path, kind, newest_format)[:2]
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    total = 0
+def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> int:
+    total = zlib.crc32(json.dumps(header).encode())
     for name in sorted(tensors):
         content = tensors[name].reshape(-1).view(torch.uint8).numpy().data
         total = zlib.crc32(content, zlib.crc32(name.encode(), total))

@@ -68,10 +68,12 @@ class Generation:
     @property
     def recipe(self) -> dict[str, object]:
         """How its samples are made, for their files to record."""
+        folded = self.model.distilled_guidance
         seed = self.seed if self.noise is None else None
         return (
             self.sampler.model_dump()
             | ({"solver": "fitted"} if self.fitted else {})
+            | ({} if folded is None else {"guidance": folded})
             | {
                 "model": self.model.name,
                 "seed": seed,

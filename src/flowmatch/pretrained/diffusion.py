@@ -16,6 +16,9 @@ from flowmatch.nets.diffusion import Diffusion, DiffusionNetwork
 from flowmatch.pretrained.adapter import Options
 from flowmatch.sampling.sampler import Sampler
 
+DIFFUSION_SAMPLER = Sampler(solver="dpm2", spacing="logit")
+"""Their noise is slightly biased near t = 0, where long steps would turn that into a cast of colour."""
+
 _PARAMETERIZATIONS = {"epsilon": "noise", "sample": "clean", "v_prediction": "angular"}
 _WEIGHTS = "diffusion_pytorch_model"
 
@@ -67,7 +70,7 @@ def read(path: Path, options: Options) -> Model | None:
         [str(index) for index in range(classes)],
         unconditional=not classes,
         pixels=True,
-        sampler=Sampler(),
+        sampler=DIFFUSION_SAMPLER,
         architecture=architecture,
     )
 

@@ -2,9 +2,9 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from warnings import catch_warnings, filterwarnings
 
 from matplotlib import rc_context
-from warnings import catch_warnings, filterwarnings
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties

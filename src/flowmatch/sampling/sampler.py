@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field as Constraint
 from pydantic import PositiveFloat, field_validator
@@ -13,7 +13,7 @@ from flowmatch.core.errors import DivergedError
 from flowmatch.core.fields import Field, Span, State
 from flowmatch.core.settings import Settings
 from flowmatch.sampling.fitted import Fitted, multistep
-from flowmatch.sampling.grids import grid
+from flowmatch.sampling.grids import grid, logit_grid
 from flowmatch.sampling.solvers import ADAPTIVE, SOLVERS, Solver, euler
 
 
@@ -23,6 +23,7 @@ class Sampler(Settings):
     solver: str = "ab2"
     steps: Annotated[int, Constraint(gt=0, le=100_000)] = 20
     shift: Annotated[PositiveFloat, Constraint(ge=1e-3, le=1e3)] = 1.0
+    spacing: Literal["even", "logit"] = "even"
     guidance: float = 1.0
     guidance_interval: Span = (0.0, 1.0)
 
@@ -54,6 +55,9 @@ def legs(sampler: Sampler, span: Span, start: float) -> list[tuple[Solver, list[
     estimate and so leaves no noise behind.
     """
     solver, (begin, end) = SOLVERS[sampler.solver], span
+    if sampler.spacing == "logit":
+        times = logit_grid(sampler.steps - 1, span, sampler.shift, start)
+        return [(solver, times), (euler, [times[-1], 1.0])]
     times = grid(sampler.steps, (begin, 1.0), sampler.shift, start)
     if end == 1:
         return [(solver, times)]

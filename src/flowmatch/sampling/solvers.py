@@ -50,6 +50,22 @@ def ab2(field: Field, x: Tensor, times: Sequence[float]) -> Iterator[State]:
         yield State(x, s, estimate(x, s, v))
 
 
+def dpm2(field: Field, x: Tensor, times: Sequence[float]) -> Iterator[State]:
+    """As `ab2`, but it extrapolates the denoiser in logit(t), and so suits steps that grow by large factors.
+
+    Reference: DPM-Solver++ (Lu et al., 2022), its 2M.
+    """
+    previous: tuple[Tensor, Tensor] | None = None
+    for t, s in pairwise(times):
+        v = field(x, t)
+        denoised, (here, there) = estimate(x, t, v), (torch.as_tensor(each).logit() for each in (t, s))
+        if previous is not None and there.isfinite() and here.isfinite():
+            v = v + (there - here) / (2 * (here - previous[0])) * (denoised - previous[1]) / (1 - t)
+        previous = here, denoised
+        x = x + (s - t) * v
+        yield State(x, s, estimate(x, s, v))
+
+
 def dopri5(field: Field, x: Tensor, times: Sequence[float], tolerance: float = 1e-5) -> Iterator[State]:
     """Dormand-Prince 5(4) with adaptive steps; `times` only says where to report.
 
@@ -85,6 +101,7 @@ SOLVERS: dict[str, Solver] = {
     "midpoint": midpoint,
     "heun": heun,
     "ab2": ab2,
+    "dpm2": dpm2,
     "dopri5": dopri5,
 }
 ADAPTIVE = frozenset({"dopri5"})

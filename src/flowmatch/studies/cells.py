@@ -18,6 +18,7 @@ from flowmatch.core.devices import pick_device
 from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import ignore
 from flowmatch.core.files import write_atomically
+from flowmatch.core.team import alone
 from flowmatch.data import ImageSet
 from flowmatch.models.generation import Generation
 from flowmatch.reports.pictures import png, sheet
@@ -86,7 +87,7 @@ class Cell:
             lock = FileLock(self.folder / LOCK_FILE).acquire(blocking=wait)
         except Timeout:
             return False
-        with lock:
+        with lock, alone():
             try:
                 if self.scores() is None:
                     whole = self._data(device)

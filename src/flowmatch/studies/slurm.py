@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from flowmatch.core.events import Notice, Observer, Progress
 from flowmatch.core.files import write_atomically
 from flowmatch.studies.cells import Cell
 
+_PATIENCE = 8
 _LARGEST_ARRAY = 1000  # Slurm's default limit.
 _SECONDS_BETWEEN_LOOKS = 2.0, 30.0
 
@@ -38,6 +40,7 @@ class _Task:
 class Slurm:
     folder: Path
     options: Mapping[str, str]
+    minutes: int
 
     @staticmethod
     def checked(root: Path, options: Sequence[str]) -> "Slurm":
@@ -51,7 +54,12 @@ class Slurm:
         matches = {option: re.fullmatch(r"(?:--)?([a-z][a-z-]*)=([^\n\r]+)", option) for option in options}
         if bad := [option for option, match in matches.items() if not match]:
             raise UserError(f"Write a Slurm option as NAME=VALUE, such as partition=gpu, not {bad[0]!r}.")
-        return Slurm(root.absolute() / "slurm", {match[1]: match[2] for match in matches.values() if match})
+        given = {match[1]: match[2] for match in matches.values() if match}
+        if not (minutes := given.pop("time", "240")).isdecimal() or int(minutes) < 3:
+            raise UserError(
+                f"Give Slurm's time as 3 or more whole minutes, such as time=240, not {minutes!r}."
+            )
+        return Slurm(root.absolute() / "slurm", given, int(minutes))
 
     def submit(self, cells: Sequence[Cell], device: str | None, observe: Observer) -> None:
         """Those of `cells` that no earlier call has queued. The caller holds the study's lock."""
@@ -60,11 +68,11 @@ class Slurm:
         jobs, queued = self._jobs(), self._queued()
         new = [cell for cell in cells if jobs.get(cell.folder.name) not in queued]
         executor = submitit.SlurmExecutor(self.folder, max_num_timeout=1000)
-        options = {"time": "240", "requeue": True, **self.options}
+        options = {"requeue": True, **self.options}
         threads = self.options.get("cpus-per-task", "1")
         executor.update_parameters(
             job_name="flowmatch",
-            time=options.pop("time"),
+            time=self.minutes,
             additional_parameters=options,
             setup=[f"export OMP_NUM_THREADS={int(threads) if threads.isdecimal() else 1}"],
         )
@@ -86,11 +94,16 @@ class Slurm:
     def wait(self, cells: Sequence[Cell], observe: Observer) -> None:
         """Until each is finished or has left the queue. Stopping this leaves the jobs running."""
         jobs, (pause, longest) = self._jobs(), _SECONDS_BETWEEN_LOOKS
-        left = list(cells)
-        while left:
+        left, doubts = list(cells), 0
+        # A shared disk may show a result late, and squeue may fail now and then, so neither is believed at
+        # once.
+        while left and doubts < _PATIENCE:
             time.sleep(pause := min(pause * 1.1, longest))
-            queued = self._queued()
-            left = [cell for cell in left if cell.scores() is None and jobs[cell.folder.name] in queued]
+            left = [cell for cell in left if cell.scores() is None]
+            queued: set[str] = set()
+            with suppress(FlowmatchError):
+                queued = self._queued()
+            doubts = 0 if any(jobs[cell.folder.name] in queued for cell in left) else doubts + 1
             observe(Progress("Cells on Slurm", len(cells) - len(left), len(cells)))
 
     def _jobs(self) -> dict[str, str]:

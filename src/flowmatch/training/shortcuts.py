@@ -2,52 +2,60 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from flowmatch.core.fields import shift_time
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.flow import Flow
 from flowmatch.flow.wrapper import FLOOR
 from flowmatch.sampling.fitted import Fitted, multistep
+from flowmatch.sampling.sampler import Sampler, legs
+from flowmatch.sampling.solvers import SOLVERS, euler
 from flowmatch.training.batches import Part, rows_at
 
 _GRID_GAIN = 3  # The grid has farther to move than the coefficients, at the same learning rate.
 
 
 class Shortcut(nn.Module):
-    """A flow, and a solver for it that starts as Adams-Bashforth 2 and whose every number can be trained.
+    """A flow, and a solver for it that starts as `sampler`'s and whose every number can be trained.
 
     Coefficients are changes to that solver, so moving a time keeps the steps consistent.
     """
 
-    def __init__(
-        self, flow: Flow, steps: int, guidance: float, classes: int, pixels: bool, shift: float
-    ) -> None:
+    def __init__(self, flow: Flow, sampler: Sampler, classes: int, pixels: bool) -> None:
         super().__init__()
-        self.flow, self.guidance, self.classes, self.pixels = flow, guidance, classes, pixels
-        self.begin, end = flow.span
-        self.end = min(end, 1 - FLOOR)
-        lengths = shift_time(torch.linspace(0, 1, steps + 1), shift).diff()
-        self.lengths = nn.Parameter(lengths.log() / _GRID_GAIN)
-        self.offsets = nn.Parameter(torch.zeros(steps))
-        self.gains = nn.Parameter(torch.zeros(steps + 1))
-        self.corrections = nn.Parameter(torch.zeros(steps, steps + 1))
+        self.flow, self.guidance, self.classes, self.pixels = flow, sampler.guidance, classes, pixels
+        self.begin, self.end = flow.span[0], min(flow.span[1], 1 - FLOOR)
+        self.solve = SOLVERS[sampler.solver]
+        times = sorted({t for _, times in legs(sampler, flow.span, self.begin) for t in times})
+        self.lengths = nn.Parameter(torch.tensor(times).diff().log() / _GRID_GAIN)
+        self.offsets = nn.Parameter(torch.zeros(sampler.steps))
+        self.gain = nn.Parameter(torch.zeros(()))
+        self.corrections = nn.Parameter(torch.zeros(sampler.steps, sampler.steps + 2))
 
     def solver(self) -> tuple[Tensor, list[Tensor]]:
+        """A multistep solver is linear, so running it on unit vectors gives its weights."""
         lengths = (1 - self.begin) * (_GRID_GAIN * self.lengths).softmax(0)
-        times = self.begin + lengths.cumsum(0) - lengths + self.offsets * lengths
-        steps, unit = len(lengths), torch.eye(len(lengths) + 1, device=lengths.device)
-        rows = [math.hypot(self.begin, 1 - self.begin) * (1 + self.gains[0]) * unit[0]]
-        for i, h in enumerate(lengths):
+        times, unit = (
+            self.begin + lengths.cumsum(0) - lengths,
+            torch.eye(len(lengths) + 1, device=lengths.device),
+        )
+        rows = [math.hypot(self.begin, 1 - self.begin) * (1 + self.gain) * unit[0]]
+
+        def field(x: Tensor, t: float) -> Tensor:
+            i = len(rows) - 1
             # Successive velocities are alike, so their differences are the better directions to search.
-            directions = torch.cat([unit[:2], unit[2 : i + 2] - unit[1 : i + 1]])
-            slope = unit[i + 1] + self.corrections[i, : i + 2] @ directions
-            if 0 < i < steps - 1:
-                slope = slope + h / (2 * lengths[i - 1]) * directions[-1]
-            rows.append((1 + h * self.gains[i + 1]) * rows[-1] + h * slope)
-        return times.clamp(self.begin, self.end), [row[: i + 1] for i, row in enumerate(rows)]
+            directions = torch.cat([x[None], unit[:2], unit[2 : i + 2] - unit[1 : i + 1]])
+            return unit[i + 1] + self.corrections[i, : i + 3] @ directions
+
+        grid: list[Any] = [*times, 1.0]
+        for solve, leg in [(self.solve, grid[:-1]), (euler, grid[-2:])]:
+            for state in solve(field, rows[-1], leg):
+                rows.append(state.x)
+        asked = (times + self.offsets * lengths).clamp(self.begin, self.end)
+        return asked, [row[: i + 1] for i, row in enumerate(rows)]
 
     def fitted(self) -> Fitted:
         times, weights = self.solver()
