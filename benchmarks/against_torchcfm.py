@@ -34,7 +34,7 @@ def peer(name: str, data: ImageSet) -> dict[str, float]:
 
 
 def main(
-    names: tuple[str, ...] = ("mnist", "cifar10", "flowers"), speedups: tuple[float, ...] = (14, 28)
+    names: tuple[str, ...] = ("mnist", "cifar10", "flowers"), speedups: tuple[float, ...] = (7, 14)
 ) -> None:
     for name in names:
         data = open_data(source(name))

@@ -38,13 +38,16 @@ def source(name: str) -> str:
 
 
 def ceiling(precision: str) -> float:
-    """The FLOP/s of a large matrix product, at its best of several."""
+    """The FLOP/s of a large matrix product. As a 1x1 convolution it may meet a faster library."""
     device = pick_device()
     side = 2048 if device.type == "cpu" else 8192
     a, durations = torch.randn(side, side, device=device).to(getattr(torch, precision)), []
-    for _ in range(12):
+    for product in [
+        lambda: a @ a,
+        lambda: torch.conv2d(a.view(1, -1, 32, side).movedim(3, 1), a[..., None, None]),
+    ] * 8:
         started = time.perf_counter()
-        (a @ a)[0, 0].item()
+        product()[0, 0].sum().item()
         durations.append(time.perf_counter() - started)
     return 2 * side**3 / min(durations)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowmatch.core.allocator import keep_freed_memory
 from flowmatch.core.devices import batches, rows_per_batch
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, Progress, ignore
@@ -86,6 +87,7 @@ class Generation:
 
     def frames(self, observe: Observer = ignore, traced: int = 0) -> Iterator[Frame]:
         """Each batch's frame at t = 1, with its samples; and every step's, for the first `traced` rows."""
+        keep_freed_memory()
         model = self.model
 
         def frames_of(rows: range) -> Iterator[Frame]:

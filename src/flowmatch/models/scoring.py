@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
+from flowmatch.core.allocator import keep_freed_memory
 from flowmatch.core.devices import batches, rows_per_batch
 from flowmatch.core.fields import Condition
 from flowmatch.core.randomness import seeded_noise
@@ -30,6 +31,8 @@ def scores_by_batch(
     An image of class k is denoised under `conditions[k]`. Its noise depends only on the seed and its
     row, so every model and every batch size sees the same inputs.
     """
+
+    keep_freed_memory()
 
     def scores_of(batch: range) -> Iterator[Tensor]:
         chosen = rows[batch.start : batch.stop]

@@ -38,7 +38,7 @@ def pin_budget(each: Prepared, budgets: dict[str, Options]) -> Prepared:
     if key not in budgets:
         data = each.materials.data
         plan = make_plan(each.asked, each.materials, time.monotonic(), ignore)
-        budgets[key] = {"steps": plan.recipe.steps}
+        budgets[key] = {"steps": plan.recipe.steps, "batch_size": plan.recipe.batch_size}
         if isinstance(plan.architecture, BuiltIn) and not each.asked.parameters:
             budgets[key]["parameters"] = count_parameters(plan.architecture, data.shape, len(data.classes))
     return each.pinned(budgets[key])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from statistics import fmean
 
 from flowmatch.core.devices import pick_precision
@@ -72,7 +73,10 @@ def make_plan(request: Request, materials: Materials, started: float, observe: O
         )  # The leader does it alone.
         return materials.team.share(max(_MIN_STEPS, round(steps - looking)))
 
-    architecture = _architecture(request, materials, lambda each: steps_that_fit(each, 0) * batch_size)
+    afforded = cache(lambda architecture: steps_that_fit(architecture, 0))
+    architecture = _architecture(request, materials, lambda each: afforded(each) * batch_size)
+    if request.recipe == "fast" and not request.batch_size and isinstance(architecture, Scalable):
+        batch_size = max(sizing.smaller_batch(batch_size, afforded(architecture)), materials.team.size)
     return plan_for(architecture, steps_that_fit(architecture, min(0.04 * budget, 30)))
 
 

@@ -33,6 +33,11 @@ def batch_size(shape: Shape, device: torch.device) -> int:
     return min(max(8 * round(pixels / math.prod(shape[1:]) / 8), 8), most)
 
 
+def smaller_batch(size: int, steps: int) -> int:
+    """For a budget that affords only `steps` batches of `size`. Below 700, more steps are worth their cost."""
+    return max(min(size, 8), 4 * round(size * min(max(steps / 700, 0.5), 1) / 4))
+
+
 def ladder(name: str, shape: Shape, classes: int) -> Iterator[tuple[BuiltIn, float]]:
     """Networks of rising size, each with the number of training images from which it is the best one."""
     if name != "compact":
@@ -53,6 +58,11 @@ def learning_rate(steps: int, network: BuiltIn) -> float:
     """For Muon. Longer runs and wider networks need less."""
     peak = 0.012 if isinstance(network, Compact) else 0.006
     return peak * min(1, (1000 / steps) ** 0.25) * min(1, (48 / network.width) ** 0.5)
+
+
+def decay_share(steps: int) -> float:
+    """A short run is better for holding its peak rate; a long one is not."""
+    return round(min(max(steps / 1000, 0.5), 1), 2)
 
 
 def weight_decay(steps: int, learning_rate: float) -> float:
