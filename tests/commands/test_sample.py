@@ -99,7 +99,7 @@ def test_s5_the_reported_evaluations_are_the_counted_calls(solver, tmp_path):
     written = fm.sample(model, count=3, solver=solver, steps=6, guidance=2, out=tmp_path)
     assert written.evaluations == len(model.flow.network.rows)
     if solver != "dopri5":
-        assert written.evaluations == {"euler": 6, "ab2": 6, "heun": 11, "midpoint": 11}[solver]
+        assert written.evaluations == {"euler": 6, "ab2": 6, "dpm2": 6, "heun": 11, "midpoint": 11}[solver]
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -114,7 +114,7 @@ def test_s6_a_perfect_clean_predictor_leaves_no_grain(steps, solver):
 def test_s8_a_non_finite_sample_is_an_error_that_names_the_step(solver, tmp_path):
     network = FromDenoiser(lambda x, t, label: torch.where(t > 0.25, torch.nan, x), "clean")
     model = fm.Model(fm.Flow(network, "clean"), (1, 4, 4))
-    step = {"euler": 4, "ab2": 4, "heun": 3, "midpoint": 4, "dopri5": 1}[solver]
+    step = {"euler": 4, "ab2": 4, "dpm2": 4, "heun": 3, "midpoint": 4, "dopri5": 1}[solver]
     with pytest.raises(fm.DivergedError, match=f"step {step} of 10"):
         fm.sample(model, solver=solver, steps=10, out=tmp_path)
     assert not list(tmp_path.rglob("*.png"))

@@ -92,7 +92,7 @@ def test_a_recipe_runs_its_own_epochs_with_the_courses_rates_and_resumes(tmp_pat
         [0.01 * 0.1 ** (k / 10) for k in range(10)]
     )
     assert run.stage(10).read_bytes() == run.model.read_bytes() != run.stage(9).read_bytes()
-    state, _ = run.read_checkpoint()
+    state, _ = run.checkpoints.read()
     assert all(
         torch.equal(value, state[name.replace("current.", "average.")]) for name, value in state.items()
     )

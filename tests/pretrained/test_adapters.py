@@ -155,3 +155,28 @@ def test_the_real_cifar_model_matches_ddim():
 def test_the_real_cifar_model_denoises_as_well_as_the_papers(shared):
     scores = fm.evaluate("google/ddpm-cifar10-32", shared / "cifar10", count=100)["psnr"]["test"]
     assert list(scores.values()) == pytest.approx([14.39, 18.21, 23.54, 33.02, 37.47], abs=0.6)
+
+
+def test_dpm2_is_diffusers_dpm_solver(diffusers_folder):
+    from diffusers import DDPMPipeline, DPMSolverMultistepScheduler
+
+    pipeline, model = DDPMPipeline.from_pretrained(diffusers_folder), fm.load(diffusers_folder)
+    scheduler = DPMSolverMultistepScheduler.from_config(pipeline.scheduler.config)
+    scheduler.set_timesteps(6)
+    y = noise = torch.randn(1, *model.shape)
+    with torch.no_grad():
+        for step in scheduler.timesteps:
+            y = scheduler.step(pipeline.unet(y, step).sample, step, y).prev_sample
+    times = (1 / (1 + scheduler.sigmas.double())).tolist()
+    *_, last = SOLVERS["dpm2"](model.field(), noise * (times[0] ** 2 + (1 - times[0]) ** 2) ** 0.5, times)
+    assert_close(last.x, y, atol=1e-4 * float(y.abs().max()), rtol=0)
+
+
+@pytest.mark.parametrize("start", [0, 0.3, 0.985])
+def test_a_diffusion_model_edits_from_any_start_on_its_logit_grid(start, diffusers_folder):
+    model, seen = fm.load(diffusers_folder), []
+    model.flow.network.register_forward_pre_hook(lambda _, given: seen.append(float(given[1][0])))
+    fm.edit(model, torch.zeros(model.shape), start=start)
+    assert seen[0] == pytest.approx(max(start, model.span[0]))
+    assert seen == sorted(set(seen))
+    assert len(seen) == {0: 20, 0.3: 12, 0.985: 1}[start]

@@ -126,7 +126,7 @@ def test_t15_cells_of_a_seed_share_weights_and_data_and_none_of_the_default_reci
     for other in others:
         torch.testing.assert_close(other, first, atol=0, rtol=0)
     plain = {"times": "uniform", "stratified_times": False, "pairing": "independent", "optimizer": "adam"}
-    assert all(plain.items() <= dict(each.recipe).items() for each in trainers)
+    assert all(plain.items() <= dict(each.schedule).items() for each in trainers)
 
 
 def test_t15_a_grown_axis_reuses_finished_cells_and_a_diverged_one_is_marked(finished, tmp_path):

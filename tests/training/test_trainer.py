@@ -89,7 +89,7 @@ def test_mirroring_is_off_by_default_and_flips_about_half(bars_file):
         trainer_for(bars_file, batch_size=400, **options) for options in ({}, {"mirror": True})
     )
     a, b = (draw_batch(each.loss.data, each.schedule, 0, CPU).x1 for each in (plain, mirrored))
-    assert torch.equal(a, plain.data.train.images(rows_at(len(plain.data.train), 0, 0, 400)))
+    assert torch.equal(a, plain.loss.data.train.images(rows_at(len(plain.loss.data.train), 0, 0, 400)))
     kept, flipped = (a == b).flatten(1).all(1), (a.flip(-1) == b).flatten(1).all(1)
     assert (kept ^ flipped).all()
     assert 160 < flipped.sum() < 240

@@ -75,7 +75,7 @@ def make_plan(request: Request, materials: Materials, started: float, observe: O
 
     afforded = cache(lambda architecture: steps_that_fit(architecture, 0))
     architecture = _architecture(request, materials, lambda each: afforded(each) * batch_size)
-    if request.recipe == "fast" and not request.batch_size and isinstance(architecture, Scalable):
+    if request.recipe == "fast" and not request.batch_size and isinstance(architecture, Compact):
         batch_size = max(sizing.smaller_batch(batch_size, afforded(architecture)), materials.team.size)
     return plan_for(architecture, steps_that_fit(architecture, min(0.04 * budget, 30)))
 

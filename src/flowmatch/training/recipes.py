@@ -24,7 +24,7 @@ def fast(common: Common, architecture: Architecture) -> Recipe:
         learning_rate=float(f"{rate:.3g}"),
         weight_decay=0 if own else float(f"{sizing.weight_decay(common.steps, rate):.3g}"),
         warmup_steps=max(1, round(0.03 * common.steps)),
-        decay_share=sizing.decay_share(common.steps),
+        decay_share=sizing.decay_share(common.steps, architecture),
         gradient_clip=1,
         average_power=16.97,  # EDM2's relative width of 0.05.
     )

@@ -34,7 +34,7 @@ def batch_size(shape: Shape, device: torch.device) -> int:
 
 
 def smaller_batch(size: int, steps: int) -> int:
-    """For a budget that affords only `steps` batches of `size`. Below 700, more steps are worth their cost."""
+    """For a budget of `steps` batches of `size`. Below 700, more steps are worth their cost."""
     return max(min(size, 8), 4 * round(size * min(max(steps / 700, 0.5), 1) / 4))
 
 
@@ -60,9 +60,9 @@ def learning_rate(steps: int, network: BuiltIn) -> float:
     return peak * min(1, (1000 / steps) ** 0.25) * min(1, (48 / network.width) ** 0.5)
 
 
-def decay_share(steps: int) -> float:
-    """A short run is better for holding its peak rate; a long one is not."""
-    return round(min(max(steps / 1000, 0.5), 1), 2)
+def decay_share(steps: int, network: object) -> float:
+    """A short run is better for holding its peak rate; a long one is not, nor is a ViT."""
+    return round(min(max(steps / 1000, 0.5), 1), 2) if isinstance(network, Compact) else 1
 
 
 def weight_decay(steps: int, learning_rate: float) -> float:
