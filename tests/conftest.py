@@ -10,6 +10,7 @@ from benchmarks.digit_reader import train_reader
 from flowmatch.data import open_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile("fuzz", deadline=None, database=None, max_examples=1000)
 settings.load_profile("seeded")
 
 

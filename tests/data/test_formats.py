@@ -188,7 +188,7 @@ def test_several_parquet_configurations_are_not_merged(tmp_path, pictures):
         open_data(tmp_path)
 
 
-@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@settings(max_examples=5 * settings().max_examples)
 @given(st.sampled_from(["a.npy", "a.npz", "images-idx3-ubyte", "a.parquet", "a.png", "a.zip"]), st.data())
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, pictures, name, data):
     content = bytearray(

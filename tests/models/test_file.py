@@ -22,6 +22,7 @@ def header_of(path):
 
 def rewritten(run, path, weights=None, **changes):
     header = header_of(run / "model.safetensors") | changes
+    del header["crc32"]  # So that the fault under test is met, and not the checksum.
     save_file(weights or weights_of(run), path, {"flowmatch.model": json.dumps(header)})
     return path
 
