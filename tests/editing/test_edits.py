@@ -180,3 +180,18 @@ def test_overwriting_spares_inputs_and_files_that_are_not_ours(digits, three, tm
         fm.sample(digits, out=tmp_path, overwrite=True)
     with pytest.raises(fm.UserError, match="not a folder"):
         fm.sample(digits, out=written.sheet / "inside")
+
+
+def test_inpainting_continues_what_is_kept_better_than_holding_it_alone(digits):
+    images, mask = (
+        open_data("mnist-5k").test.images(slice(0, 200, 10)),
+        torch.arange(28)[:, None].expand(28, 28) >= 14,
+    )
+
+    def seam(start):
+        results = torch.cat(
+            [fm.edit(digits, image, mask=mask, start=start, seed=seed) for seed, image in enumerate(images)]
+        )
+        return (results[:, :, 14] - results[:, :, 13]).square().mean()
+
+    assert seam(0) < 0.75 * seam(1e-6)

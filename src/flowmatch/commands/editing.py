@@ -16,7 +16,7 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore, renamed
 from flowmatch.core.fields import Condition
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.editing.edits import COURSE_STARTS, comparable_time, inverting, renoising
+from flowmatch.editing.edits import COURSE_STARTS, comparable_time, inpainting, inverting, renoising
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 from flowmatch.reports.plates import Plate, Row, Tile
@@ -96,6 +96,8 @@ def edit(
     shown = [[Tile(x1 if keep is None else x1 * keep, "input")] for _ in range(min(count, _SHOWN_ROWS))]
     for t in starts:
         technique = inverting(x1, t, source_prompt, kept) if invert else renoising(x1, t, kept)
+        if kept and t == 0 and not invert:
+            technique = inpainting(x1, kept)
         batches = replace(generation, technique=technique).batches(renamed(observe, f"Editing from {t:g}"))
         for row, result in enumerate(each for batch in batches for each in batch):
             whole = masked.pasted(result) if masked else result

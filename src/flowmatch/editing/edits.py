@@ -7,13 +7,16 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from flowmatch.core.fields import Condition, Field, State, interpolate, shift_time
+from flowmatch.core.fields import Condition, Field, State, estimate, interpolate, shift_time
+from flowmatch.core.randomness import stream
 from flowmatch.sampling.engine import Engine, Technique
 from flowmatch.sampling.sampler import first_state, legs
 from flowmatch.sampling.solvers import ab2
 from flowmatch.sampling.terms import Conditions, LinearMap, Term
 
 COURSE_STARTS = (0.02, 0.04, 0.06, 0.1, 0.14, 0.25, 0.5)
+_DRAFT_TIMES_AT_512 = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.18, 0.21, 0.25)
+_REDRAW_TIME_AT_512 = 0.08
 
 
 def comparable_time(t: float, side: int) -> float:
@@ -35,6 +38,29 @@ def renoising(image: Tensor, start: float, kept: LinearMap | None = None) -> Tec
         x, t = (interpolate(x0, x1, start), start) if start > engine.span[0] else first_state(x0, engine.span)
         field = engine.guided([Term(prompts)])
         return engine.integrate(holding(field, kept, x1, x0), x, t)
+
+    return technique
+
+
+def inpainting(image: Tensor, kept: LinearMap) -> Technique:
+    """Make up all but the part `kept`, so that it continues that part.
+
+    From pure noise, the flow settles on a layout before it can make out what is kept, and leaves a seam.
+    So a draft comes first, from steps that forget their noise. It is coherent but smooth, and is then edited.
+    """
+
+    def technique(engine: Engine, prompts: Conditions, x0: Tensor) -> Iterator[State]:
+        x1, field = image.to(x0).expand_as(x0), engine.guided([Term(prompts)])
+        draft, side = kept(x1), min(x0.shape[2:])
+        times = [comparable_time(t, side) for t in _DRAFT_TIMES_AT_512]
+        for number, t in enumerate(times, 1):
+            # Shuffling gives other noise that still depends on this row alone.
+            order = torch.from_numpy(stream(0, "draft", number).permutation(x0[0].numel())).to(x0.device)
+            x = interpolate(x0.flatten(1)[:, order].view_as(x0), draft, t)
+            denoised = estimate(x, t, field(x, t))
+            draft = denoised + kept(x1 - denoised)
+        start = comparable_time(_REDRAW_TIME_AT_512, side)
+        return engine.integrate(holding(field, kept, x1, x0), interpolate(x0, draft, start), start)
 
     return technique
 
@@ -68,8 +94,8 @@ def inverting(image: Tensor, start: float, source: Condition, kept: LinearMap | 
         new, old = engine.guided([Term(prompts)]), engine.guided([Term(source)])
         still = torch.zeros_like(x0)
         departure = holding(lambda d, t: new(z(t) + d, t) - old(z(t), t), kept, still, still)
-        for d, t, estimate in engine.integrate(departure, still, begin):
-            yield State(z(t) + d, t, x1 + estimate)
+        for d, t, ahead in engine.integrate(departure, still, begin):
+            yield State(z(t) + d, t, x1 + ahead)
 
     return technique
 
