@@ -38,7 +38,7 @@ PartitionName=urgent Nodes=node PriorityTier=2
 CONF
 
 export SLURM_CONF=$folder/slurm.conf
-trap 'kill $(jobs -p)' EXIT
+trap 'kill $(jobs -p) || true; wait' EXIT
 munged --foreground --force --key-file "$folder/munge.key" --socket "$folder/munge.socket" \
     --pid-file "$folder/munge.pid" --seed-file "$folder/munge.seed" &
 until [ -S "$folder/munge.socket" ]; do sleep 0.1; done
