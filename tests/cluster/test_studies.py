@@ -21,7 +21,10 @@ def _gate(tmp_path, monkeypatch):
 @pytest.fixture
 def slurm(monkeypatch):
     # A socket's path must be short.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, (Path(folder) / "log").open("w") as log:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        (Path(folder) / "log").open("w") as log,
+    ):
         monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
         daemons = subprocess.Popen(
             [Path(__file__).parents[2] / "scripts" / "slurm.sh", folder], stdout=log, stderr=log

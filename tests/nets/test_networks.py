@@ -147,7 +147,7 @@ def test_each_network_trains_and_coarse_ones_predict_the_clean_image(
     name, default, classes, bars_file, tmp_path
 ):
     options = {"network": name, "parameters": "60k", "classes": classes, "report": False}
-    fm.train(bars_file, tmp_path, steps=150, batch_size=8, **options)
+    fm.train(bars_file, tmp_path, steps=300, batch_size=8, **options)
     model = fm.load(tmp_path)
     assert model.flow.parameterization == default
     assert fm.info(tmp_path)["parameters"] == pytest.approx(60_000, rel=0.05)
