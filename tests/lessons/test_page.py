@@ -3,7 +3,7 @@ import re
 
 import pytest
 import torch
-from stubs import snapshot
+from stubs import Stop, snapshot
 
 import flowmatch as fm
 from flowmatch.lessons.syllabus import SECTIONS, chosen, words
@@ -81,3 +81,20 @@ def test_the_quick_course_shows_each_effect(tmp_path):
     outputs, real = numbers(r"lie ([\d.]+) from the mean image, and real digits ([\d.]+)")
     assert outputs < real / 5
     assert numbers(r"epoch 10: (\d+) of 40 as labelled")[0] >= 34
+
+
+def test_a_training_is_resumed_then_reused_and_other_data_is_refused(bars_file, tmp_path):
+    def stop(event):
+        if getattr(event, "task", "") == "Training course-denoiser" and event.done == 7:
+            raise Stop
+
+    with pytest.raises(Stop):
+        fm.course("B1.2.1", tmp_path, data=bars_file, observe=stop)
+    events = []
+    fm.course("B1.2.1", tmp_path, data=bars_file, observe=events.append)
+    assert next(event.done for event in events if getattr(event, "task", "").startswith("Training")) == 8
+    before = snapshot(tmp_path / "runs")
+    assert fm.course("B1.2.2", tmp_path, data=bars_file).sections == ["B1.2.1", "B1.2.2"]
+    assert snapshot(tmp_path / "runs") == before
+    with pytest.raises(fm.UserError, match="other data"):
+        fm.course("B1.2.2", tmp_path)

@@ -85,7 +85,11 @@ class PartB:
 
     def require_same_data(self) -> None:
         for run in (self.folder / "runs").glob("*/"):
-            if (config := RunFolder(run).read_config()) and config.data.fingerprint != self.identity:
+            if not (config := RunFolder(run).read_config()):
+                continue
+            # A training without classes has another fingerprint of the same images.
+            data = open_data(self.source, size=28, channels=1, classes=config.request.classes)
+            if config.data.fingerprint != data.fingerprint:
                 raise UserError(
                     f"{self.folder} holds trainings on other data, {config.data.name}. Choose another --out."
                 )
