@@ -42,5 +42,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[cluster,fid,pretrained,tensorboard,dev]"
+	$(BIN)/pip install --quiet --editable ".[app,cluster,fid,pretrained,tensorboard,dev]"
 	touch $@

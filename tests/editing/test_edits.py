@@ -8,10 +8,10 @@ from stubs import PARAMETERIZATIONS, FromDenoiser, Gaussian, point_model
 from torch.testing import assert_close
 
 import flowmatch as fm
+from flowmatch.core.pictures import to_pillow
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.data import open_data
 from flowmatch.metrics.psnr import psnr
-from flowmatch.reports.pictures import to_pillow
 from flowmatch.sampling.grids import grid
 from flowmatch.sampling.solvers import SOLVERS
 

@@ -1,7 +1,5 @@
 """The command line: parsing, progress and exit statuses, over the public functions."""
 
-import errno
-import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,7 +11,7 @@ from pydantic import ValidationError
 
 from flowmatch.cli.app import app
 from flowmatch.core.allocator import keep_freed_memory
-from flowmatch.core.errors import FlowmatchError, UserError
+from flowmatch.core.errors import UserError, explained
 from flowmatch.core.settings import explain
 
 
@@ -26,29 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except CycloptsError as error:
         cause = error.__cause__
         _exit(2, f"Error: {explain(cause) if isinstance(cause, ValidationError) else error}")
-    except UserError as error:
-        _exit(2, f"Error: {error}")
-    except FlowmatchError as error:
-        _exit(1, f"Error: {error}")
-    except OSError as error:
-        mistaken = isinstance(
-            error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
-        )
-        mistaken = mistaken or error.errno == errno.EROFS
-        full = " Make room, and repeat the command." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        where = f"{error.filename}: " if error.filename else ""
-        _exit(2 if mistaken else 1, f"Error: {where}{error.strerror or error}.{full}")
-    except (MemoryError, RuntimeError) as error:
-        # torch reports a failed allocation on the CPU only through the text of a RuntimeError.
-        if isinstance(error, RuntimeError) and not re.search(
-            "out of memory|allocate memory|bad_alloc|could not create a primitive|could not execute a "
-            "primitive",
-            str(error),
-        ):
+    except Exception as error:
+        if (failure := explained(error)) is None:
             raise
-        _exit(
-            1, "Error: Out of memory. Lower --batch-size or --size; or, to resume a run, add --micro-batch."
-        )
+        _exit(2 if isinstance(failure, UserError) else 1, f"Error: {failure}")
     except KeyboardInterrupt:
         _terminated(signal.SIGINT, None)
 

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from rich import progress
@@ -69,11 +69,18 @@ def progress_display() -> Iterator[Observer]:
 
 def show(result: Any, as_json: bool) -> None:
     """Print a record or a mapping as one JSON object, or as an indented list for people."""
-    values = asdict(result) if is_dataclass(result) and not isinstance(result, type) else result
+    values = _plain(result)
     text = json.dumps(values, default=str) if as_json else "\n".join(_lines(values))
     Console(
         file=sys.stdout, quiet=_follows(), markup=False, highlight=False, emoji=False, soft_wrap=True
     ).print(text)
+
+
+def _plain(result: Any) -> Any:
+    """A record as a mapping, without the tensors that it keeps for callers in Python."""
+    if not is_dataclass(result):
+        return result
+    return {each.name: _plain(getattr(result, each.name)) for each in fields(result) if each.repr}
 
 
 def _follows() -> bool:

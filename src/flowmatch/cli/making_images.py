@@ -165,9 +165,8 @@ def anagram(
     Args:
         prompt: Repeat it for each view.
         out: Gets images/, sheet.png and animation.gif.
-        view: For each prompt after the first: rotate_180 (the default), rotate_cw, rotate_ccw, flip, negate,
-            skew, inner_circle, square_hinge, patch_permute, pixel_permute, jigsaw, identity, or a
-            permutation of the pixels in a .npy, .txt or .csv file.
+        view: For each prompt after the first: a name such as rotate_180 (the default), rotate_cw, flip,
+            negate, skew or jigsaw; or a permutation of the pixels in a .npy, .txt or .csv file.
     """
     with progress_display() as observe:
         result = fm.anagram(

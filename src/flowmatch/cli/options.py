@@ -62,7 +62,7 @@ class Sampling:
     Attributes:
         seed: Image i of a seed always starts from the same noise.
         steps: Of the solver, from noise to image.
-        solver: euler, midpoint, heun, ab2, dpm2 or dopri5.
+        solver: Such as euler, heun, ab2 or dopri5.
         shift: Above 1, steps are shorter near the noise.
         guidance: 1 is unguided; higher follows the prompt more closely.
         negative_prompt: What to steer away from.

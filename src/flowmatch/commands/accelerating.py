@@ -36,14 +36,13 @@ def tune(
     flow = job.flow_copy().requires_grad_(False)
     samplers = [job.sampler(steps).updated({"shift": shift * model.sampler.shift}) for shift in _SHIFTS]
     starts = [Shortcut(flow, each, len(model.classes), model.pixels).to(model.device) for each in samplers]
-    start = min(starts, key=lambda each: job.error(each))
+    start = min(starts, key=job.error)
     result, updates = job.fit(start, imitation, rate=0.03, optimizer="adam")
     earlier = model.solver_for(model.sampler.updated({"steps": steps, "guidance": guidance}))
-    before, after = job.final_error(model, earlier), job.final_error(model, result.fitted())
+    fitted = result.fitted()
+    before, after = job.final_error(model, earlier), job.final_error(model, fitted)
     if after < before:
-        model = replace(
-            model, fitted=(*(each for each in model.fitted if each is not earlier), result.fitted())
-        )
+        model = replace(model, fitted=(*(each for each in model.fitted if each is not earlier), fitted))
     else:
         observe(Notice("The fit is no better than the solver that the model has. Give it more --minutes."))
     return job.finish(model, before, min(before, after), updates)

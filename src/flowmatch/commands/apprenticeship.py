@@ -21,6 +21,7 @@ from flowmatch.core.specs import positive
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
+from flowmatch.nets.layers import parameter_count
 from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.memory import rows_that_fit
@@ -89,7 +90,7 @@ class Apprenticeship:
         """Samples of that many steps, for a share of the time. The last tenth, up to 200, is held out."""
         model, budget, parts = replace(self.model, flow=self.flow_copy()), _TEACHING_SHARE * self.seconds, []
         # A large network is slow enough per row that small batches cost nothing, and keep to the time.
-        large = sum(weight.numel() for weight in model.flow.parameters()) > 10**7
+        large = parameter_count(model.flow) > 10**7
         most = max(_MOST_VALUES // math.prod(model.shape), 16)
         generation = Generation(
             model,

@@ -12,6 +12,7 @@ from flowmatch.commands.loading import load
 from flowmatch.commands.training import train
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.files import PathLike
+from flowmatch.reports.inline import pictured
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class DemoResult:
     anagrams: Path
     hybrids: Path
     report: Path | None
+
+    def _repr_html_(self) -> str:
+        return pictured(self.samples, self.anagrams, self.hybrids)
 
 
 def demo(

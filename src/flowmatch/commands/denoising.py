@@ -2,26 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from flowmatch.commands.image_folder import ImageFolder
-from flowmatch.commands.inputs import Picture, as_image, number_list, require_images
+from flowmatch.commands.inputs import as_image, number_list, require_images
 from flowmatch.commands.loading import as_model
+from flowmatch.commands.signatures import Returns
 from flowmatch.core.devices import rows_per_batch
 from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import Observer, ignore, renamed
 from flowmatch.core.fields import Condition, State, estimate, interpolate
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.pictures import showing
 from flowmatch.core.randomness import seeded_noise
+from flowmatch.data import Picture, read_image
 from flowmatch.editing.denoising import best_blur, tiled_estimate, time_of
 from flowmatch.editing.edits import renoising
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 from flowmatch.reports.denoising_plates import Denoised, Level
+from flowmatch.reports.inline import pictured
 from flowmatch.reports.plates import Plate, Row, Tile
 from flowmatch.sampling.sampler import Sampler
 
@@ -38,8 +43,13 @@ class WrittenDenoising:
     sheet: Path
     updates: Path | None = None
     trajectory: Path | None = None
+    denoised: Denoised | None = field(default=None, repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        return pictured(self.sheet)
 
 
+@Returns[Denoised | Any, WrittenDenoising]()  # With `noise_level`, it is a tensor.
 def denoise(
     model: Model | PathLike,
     image: Picture,
@@ -74,10 +84,10 @@ def denoise(
     if noise_level is not None:
         if at is not None:
             raise UserError("--noise-level says how noisy the image is, so leave out --at.")
-        noisy = as_image(image)
+        noisy = read_image(image)
         cleaned = _cleaned(model, noisy, prompt, noise_level, seed, observe)
         if folder is None:
-            return cleaned
+            return showing(cleaned)
         folder.add(cleaned, recipe | {"noise_level": noise_level})
         plate = Plate([Row("", [Tile(noisy, "input"), Tile(cleaned, "cleaned")])])
         return WrittenDenoising(None, folder.images, folder.write_sheet(plate))
@@ -104,7 +114,7 @@ def denoise(
     )
     updates = folder.write_sheet(result.updates, "updates.png")
     return WrittenDenoising(
-        result.psnr, folder.images, folder.write_sheet(result.comparison), updates, trajectory
+        result.psnr, folder.images, folder.write_sheet(result.comparison), updates, trajectory, result
     )
 
 

@@ -8,27 +8,30 @@ from flowmatch.core import hub
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.data import BUILT_IN_NAMES, describe_data
+from flowmatch.data import BUILT_IN_NAMES, Data, describe_data, is_named
 from flowmatch.data.synthetic import parse_generator
+from flowmatch.models import Model
 from flowmatch.models.card import Card
+from flowmatch.nets.layers import parameter_count
 
 
 def info(
-    source: PathLike,
+    source: Model | Data,
     *,
     classes: bool = True,
     value_range: tuple[float, float] | None = None,
     observe: Observer = ignore,
 ) -> dict[str, Any]:
     """The settings of a MODEL; or the counts, classes, sizes and problem files of DATA."""
-    if not _is_model(source):
+    if isinstance(source, Model):
+        card, parameters = source.card, parameter_count(source.flow)
+    elif not (is_named(source) and _is_model(source)):
         summary = describe_data(source, classes=classes, value_range=value_range, observe=observe)
         return {"kind": "data", "name": summary.name, "images": summary.images} | asdict(summary)
-    if is_our_file(path := locate_model(source)):
+    elif is_our_file(path := locate_model(source)):
         card, parameters = Card.read(path)
     else:
-        model = load(path, device="cpu")
-        card, parameters = model.card, sum(weight.numel() for weight in model.flow.parameters())
+        return info(load(path, device="cpu"))
     settings = card.model_dump(mode="json", exclude={"architecture": {"times"}, "fitted": True})
     settings["fitted"] = [f"{len(each.times)} steps at guidance {each.guidance:g}" for each in card.fitted]
     return {"kind": "model", "parameters": parameters} | settings

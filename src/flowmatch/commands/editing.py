@@ -9,16 +9,20 @@ import torch
 from torch import Tensor
 
 from flowmatch.commands.image_folder import ImageFolder
-from flowmatch.commands.inputs import Picture, as_image, number_list, prompt_list, require_images
+from flowmatch.commands.inputs import as_image, number_list, prompt_list, require_images
 from flowmatch.commands.loading import as_model
 from flowmatch.commands.masks import Masked
+from flowmatch.commands.signatures import Returns
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore, renamed
 from flowmatch.core.fields import Condition
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.pictures import showing
+from flowmatch.data import Picture
 from flowmatch.editing.edits import COURSE_STARTS, comparable_time, inpainting, inverting, renoising
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
+from flowmatch.reports.inline import pictured
 from flowmatch.reports.plates import Plate, Row, Tile
 
 _SHOWN_ROWS = 16
@@ -32,7 +36,11 @@ class WrittenEdits:
     grid: Path
     sheet: Path
 
+    def _repr_html_(self) -> str:
+        return pictured(self.sheet)
 
+
+@Returns[Tensor, WrittenEdits]()
 def edit(
     model: Model | PathLike,
     image: Picture,
@@ -108,7 +116,7 @@ def edit(
             if row < len(shown):
                 shown[row].append(Tile(result, f"start {t:g}"))
     if folder is None:
-        return torch.stack(results)
+        return showing(torch.stack(results))
     plate = Plate([Row(model.title(generation.prompt(row)), tiles) for row, tiles in enumerate(shown)])
     return WrittenEdits(
         folder.count, starts, folder.images, folder.write_grid(count), folder.write_sheet(plate)

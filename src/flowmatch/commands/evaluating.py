@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from flowmatch.commands.inputs import listed
 from flowmatch.commands.launching import across_devices
 from flowmatch.commands.loading import as_model, is_image_folder
 from flowmatch.commands.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
@@ -13,16 +13,17 @@ from flowmatch.core.devices import batches, pick_device
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.specs import positive
 from flowmatch.core.team import CURRENT
-from flowmatch.data import describe_data, open_data
+from flowmatch.data import Data, describe_data, is_named, open_data
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 
 
 @across_devices
 def evaluate(
-    model: Model | PathLike,
-    data: PathLike,
+    model: Model | Data,
+    data: Data,
     *,
     metric: str | Sequence[str] = "psnr",
     count: int | None = None,
@@ -42,7 +43,7 @@ def evaluate(
     devices: int = 1,
     observe: Observer = ignore,
 ) -> dict[str, Any]:
-    """Score a model, or a folder of images, against `data` read at the same size and channels.
+    """Score a model, or images that one made, against `data` read at the same size and channels.
 
     PSNR is that of the one-step estimate x + (1 - t) v: per image, with range 2, unclipped, then averaged.
     Returns such as `{"psnr": {"test": {"0.1": 14.4, ...}}, "fid": 3.9, ...}`, with the counts and settings.
@@ -63,9 +64,9 @@ def evaluate(
     """
     scoring = Scoring().updated(
         {
-            "metrics": _several(metric),
-            "at": None if at is None else _several(at),
-            "splits": _several(split),
+            "metrics": listed(metric),
+            "at": None if at is None else listed(at),
+            "splits": listed(split),
             "count": count,
             "reference_count": reference_count,
             "inception_weights": inception_weights and user_path(inception_weights),
@@ -75,10 +76,10 @@ def evaluate(
     if scoring.among(SAMPLE_METRICS):
         scoring = scoring.updated({"samples": count})
     team = CURRENT.get()
-    if not isinstance(model, Model) and is_image_folder(model):
-        return team.from_leader(
-            partial(_evaluate_folder, user_path(model), data, scoring, value_range, device, observe)
-        )
+    if batch_size is not None:
+        positive("The batch size", batch_size)
+    if not (isinstance(model, Model) or (is_named(model) and not is_image_folder(model))):
+        return team.from_leader(partial(_evaluate_images, model, data, scoring, value_range, device, observe))
 
     model = as_model(model, device)
     if len(model.shape) != 3:
@@ -119,24 +120,26 @@ def evaluate(
     return result | {"data": images.name, "seed": seed}
 
 
-def _evaluate_folder(
-    folder: Path,
-    data: PathLike,
+def _evaluate_images(
+    images: Data,
+    data: Data,
     scoring: Scoring,
     value_range: tuple[float, float] | None,
     device: str | None,
     observe: Observer,
 ) -> dict[str, Any]:
+    name = images if is_named(images) else type(images).__name__
     if needs_model := scoring.among(DENOISING_METRICS):
         raise UserError(
-            f"{folder} holds no model, and {needs_model[0]} needs one. For images, try --metric fid."
+            f"{name} holds no model, and {needs_model[0]} needs one. For images, try --metric fid."
         )
     # Beside the images that `sample` wrote lie sheets of them, which are not samples.
-    folder = folder / "images" if (folder / "images").is_dir() else folder
-    samples = open_data(folder, classes=False, fallback_side=256, observe=observe).everything()
+    if is_named(images) and (user_path(images) / "images").is_dir():
+        images = user_path(images) / "images"
+    samples = open_data(images, classes=False, fallback_side=256, observe=observe).everything()
     count = scoring.samples or len(samples)
     if not 4 <= count <= len(samples):
-        raise UserError(f"{folder} holds {len(samples)} images, and {max(count, 4)} are needed.")
+        raise UserError(f"{name} holds {len(samples)} images, and {max(count, 4)} are needed.")
     channels, height, width = samples.pixels.shape[1:]
     reference = open_data(
         data, size=(height, width), channels=channels, value_range=value_range, observe=observe
@@ -144,13 +147,9 @@ def _evaluate_folder(
     scorer = Scorer(scoring.updated({"samples": count}), reference, pick_device(device), observe)
     scorer.check()
     rows = samples.spread(count)
-    if list(describe_data(folder, classes=False).sizes) != [f"{height}x{width}"]:
+    if list(describe_data(images, classes=False).sizes) != [f"{height}x{width}"]:
         observe(
             Notice(f"Warning: the images were resized to {height}x{width}, so this is no standard score.")
         )
     result = scorer.samples(samples.images(rows[batch]) for batch in batches(count, 128))
     return result | {"data": reference.name, "size": [height, width]}
-
-
-def _several(values: object) -> list[Any]:
-    return list(values) if isinstance(values, Sequence) and not isinstance(values, str) else [values]

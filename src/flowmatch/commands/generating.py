@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,14 +14,16 @@ from flowmatch.commands.image_folder import ImageFolder
 from flowmatch.commands.inputs import prompt_list, require_images
 from flowmatch.commands.launching import across_devices
 from flowmatch.commands.loading import as_model
+from flowmatch.commands.signatures import Returns
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.fields import Condition, Span
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.pictures import gif, sheet, showing
 from flowmatch.core.team import CURRENT
 from flowmatch.models import Model
 from flowmatch.models.generation import Frame, Generation
-from flowmatch.reports.pictures import gif, sheet
+from flowmatch.reports.inline import pictured
 
 _ANIMATED_IMAGES = 20
 _ANIMATED_STEPS = 50
@@ -35,7 +38,11 @@ class WrittenSamples:
     grid: Path
     animation: Path | None
 
+    def _repr_html_(self) -> str:
+        return pictured(self.grid, self.animation)
 
+
+@Returns[Tensor, WrittenSamples]()
 @across_devices
 def sample(
     model: Model | PathLike,
@@ -43,7 +50,7 @@ def sample(
     *,
     count: int | None = None,
     seed: int = 0,
-    noise: Tensor | None = None,
+    noise: Tensor | np.ndarray | None = None,
     steps: int | None = None,
     solver: str | None = None,
     shift: float | None = None,
@@ -68,8 +75,8 @@ def sample(
         count: The total. By default as many as `noise` has rows, or about 16 in whole turns; for a
             text model, one for each prompt.
         noise: Your own starting points (count, *model.shape), in place of those of `seed`.
-        solver: "euler", "midpoint", "heun", "ab2", "dpm2" or "dopri5". By default, one that was fitted to the
-            model for these steps and this guidance, if there is one.
+        solver: Such as "euler", "ab2" or "dopri5". By default, one that was fitted to the model for these
+            steps and this guidance, if there is one.
         shift: Above 1, steps are shorter near the noise.
         guidance: The scale s in v_u + s (v_c - v_u): 1 is unguided, and s is w + 1.
         guidance_interval: The times between which guidance acts.
@@ -80,6 +87,7 @@ def sample(
     model = as_model(model)
     prompts = model.prompts if prompt is None else prompt_list(prompt)
     if noise is not None:
+        noise = torch.tensor(noise).float() if isinstance(noise, np.ndarray) else noise
         count = len(noise) if count is None else count
         if noise.shape != (count, *model.shape):
             raise UserError(f"The noise must have shape {(count, *model.shape)}, not {tuple(noise.shape)}.")
@@ -104,7 +112,7 @@ def sample(
     if out is None:
         if animate:
             raise UserError("An animation is a file, so it needs `out`.")
-        return generation.samples(observe)
+        return showing(generation.samples(observe))
     require_images(model)
     folder = generation.team.on_leader(lambda: ImageFolder(user_path(out), overwrite))
     frames = generation.frames(observe, traced=_ANIMATED_IMAGES * animate)

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 from torch import Tensor
 
 from flowmatch.commands.image_folder import ImageFolder
-from flowmatch.commands.inputs import Picture, as_image, number_list, prompt_list, require_images
+from flowmatch.commands.inputs import as_image, listed, number_list, prompt_list, require_images
 from flowmatch.commands.loading import as_model
 from flowmatch.commands.searching import Illusions, Judging, Sight, WrittenIllusions, search
+from flowmatch.commands.signatures import Returns
 from flowmatch.commands.view_files import read_permutation
 from flowmatch.core.errors import UserError, unknown
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.fields import Condition
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.data import Picture
 from flowmatch.editing.edits import renoising
 from flowmatch.editing.illusions import anagram_terms, hybrid_terms, summing
 from flowmatch.editing.splits import KEPT, Split, make_split
@@ -35,6 +36,7 @@ _USUAL_VIEWS = {
 }
 
 
+@Returns[Illusions, WrittenIllusions]()
 def anagram(
     model: Model | PathLike,
     prompt: Sequence[Condition],
@@ -72,9 +74,7 @@ def anagram(
     prompts = prompt_list(prompt)
     if len(prompts) < 2:
         raise UserError("An anagram needs two or more prompts. Repeat --prompt.")
-    sources = _USUAL_VIEWS.get(len(prompts), []) if view is None else view
-    several = isinstance(sources, Sequence) and not isinstance(sources, str)
-    given = cast(Sequence[ViewSource], sources if several else [sources])
+    given: list[ViewSource] = listed(_USUAL_VIEWS.get(len(prompts), []) if view is None else view)
     specs = [_spec(each) for each in given]
     specs = ["identity", *specs] if len(specs) == len(prompts) - 1 else specs
     if len(specs) != len(prompts):
@@ -105,6 +105,7 @@ def anagram(
     return result.write(folder, recipe, [views[0].order.argsort()[each.order].numpy() for each in views])
 
 
+@Returns[Illusions, WrittenIllusions]()
 def hybrid(
     model: Model | PathLike,
     prompt: Condition | Sequence[Condition] = None,

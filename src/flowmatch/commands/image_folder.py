@@ -13,12 +13,11 @@ from PIL import Image
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import RESULTS_MARKER, user_path, write_atomically
-from flowmatch.reports.pictures import columns_for, png, sheet
+from flowmatch.core.files import RESULTS_MARKER, nearest_existing, user_path, write_atomically
+from flowmatch.core.pictures import MOST_SHOWN, columns_for, png, sheet
 from flowmatch.reports.plates import Plate
 
 GRID_FILE = "grid.png"
-GRID_IMAGES = 256
 
 _MANIFEST = ".flowmatch-files"
 _RECIPE_KEY = "flowmatch"
@@ -67,7 +66,7 @@ class ImageFolder:
         content = png(image, {_RECIPE_KEY: json.dumps(recipe, default=int)})
         (self.images / f"{self.count:06d}.png").write_bytes(content)
         self.count += 1
-        if len(self._shown) < GRID_IMAGES:
+        if len(self._shown) < MOST_SHOWN:
             self._shown.append(image if in_grid is None else in_grid)
 
     def write_grid(self, prompts: int) -> Path:
@@ -94,7 +93,7 @@ class ImageFolder:
 
 def require_writable(folder: Path) -> None:
     """Whether or not it exists yet."""
-    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    nearest = nearest_existing(folder)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UserError(f"{nearest} is not a folder that you can write to. Choose another --out.")
 

@@ -6,20 +6,17 @@ from pathlib import Path
 from flowmatch.core import hub
 from flowmatch.core.devices import inference_precision, pick_device, pick_precision
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.files import CONFIG_FILE, METRICS_FILE, MODEL_FILE, PathLike, user_path
 from flowmatch.core.team import CURRENT
 from flowmatch.core.tensor_files import is_foreign
 from flowmatch.data import parse_size
 from flowmatch.models import Model
 from flowmatch.nets import Factory, factory_for
+from flowmatch.nets.layers import parameter_count
 from flowmatch.pretrained import ADAPTERS, Options, read_pretrained
 from flowmatch.pretrained.checkpoints import SUFFIXES
-from flowmatch.pretrained.pixnerd.loading import CHECKPOINT
 
-MODEL_FILE = "model.safetensors"
 BUNDLED_MODELS = ("digits",)
-
-_PRETRAINED_MARKS = (CHECKPOINT, "model_index.json", "unet", "diffusion_pytorch_model.*")
 
 
 def load(
@@ -64,7 +61,7 @@ def load(
         )
     if (more_tokens or text_encoder) and not model.text:
         raise UserError("--more-tokens and --text-encoder are for PixNerd alone. Leave them out.")
-    parameters = sum(weight.numel() for weight in model.flow.parameters())
+    parameters = parameter_count(model.flow)
     model.flow.to(target).precision = inference_precision(options.precision, parameters, target)
     return model
 
@@ -119,15 +116,15 @@ def _download(repository: str, options: Options) -> Path:
     for adapter in ADAPTERS:
         if path := adapter.fetch(repository, options):
             return path
-    config = hub.download(repository, kind="model", patterns=["config.json"]) / "config.json"
+    config = hub.download(repository, kind="model", patterns=[CONFIG_FILE]) / CONFIG_FILE
     if config.is_file() and b'"plan"' not in config.read_bytes():
         raise UserError(f"{repository} is neither a flowmatch model nor a diffusion model on pixels.")
     return hub.download(repository, kind="model", patterns=[MODEL_FILE])
 
 
 def _is_run(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and (folder / "metrics.jsonl").is_file()
+    return (folder / CONFIG_FILE).is_file() and (folder / METRICS_FILE).is_file()
 
 
 def _is_pretrained(folder: Path) -> bool:
-    return any(any(folder.glob(mark)) for mark in _PRETRAINED_MARKS)
+    return any(any(folder.glob(mark)) for adapter in ADAPTERS for mark in adapter.MARKS)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowmatch.commands.inputs import Picture, as_image
+from flowmatch.commands.inputs import as_image
 from flowmatch.core.errors import UserError
+from flowmatch.data import Picture, read_image
 from flowmatch.editing.filters import reflected
 
 
@@ -23,7 +24,7 @@ class Masked:
     @staticmethod
     def of(picture: Picture, mask: Picture, shape: tuple[int, ...]) -> "Masked":
         """The window has the model's proportions, and is as large as fits or as the mask needs."""
-        original, white = as_image(picture), as_image(mask, background="black").mean(0)
+        original, white = read_image(picture), read_image(mask, background="black").mean(0)
         (height, width), (mask_height, mask_width) = original.shape[1:], white.shape
         if abs(mask_width * height / (mask_height * width) - 1) > 0.03:
             raise UserError(

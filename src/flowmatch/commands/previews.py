@@ -10,11 +10,11 @@ import torch
 from flowmatch.core.devices import batches
 from flowmatch.core.errors import DivergedError
 from flowmatch.core.files import write_atomically
+from flowmatch.core.pictures import columns_for, png, sheet
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
-from flowmatch.reports.pictures import columns_for, png, sheet
 from flowmatch.training.assembly import Materials
 from flowmatch.training.workload import PREVIEW_SAMPLER, Workload
 

@@ -10,7 +10,7 @@ from flowmatch.commands.loading import load, locate_model
 from flowmatch.commands.run_folder import RunConfig, RunFolder
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PathLike
-from flowmatch.data import ImageSet
+from flowmatch.data import Data, ImageSet, is_named
 from flowmatch.flow import Denoising
 from flowmatch.models import Model
 from flowmatch.nets import Custom, Factory
@@ -23,7 +23,7 @@ _BUDGET = {"minutes", "steps"}
 
 
 def require_same_request(
-    folder: RunFolder, stored: RunConfig, request: Request, objective: Denoising, data: PathLike
+    folder: RunFolder, stored: RunConfig, request: Request, objective: Denoising, data: Data
 ) -> None:
     before, now = stored.request, request
     differences = [
@@ -40,16 +40,19 @@ def require_same_request(
         )
     if (before.seconds, before.steps) != (now.seconds, now.steps):
         path = folder.path.resolve() if folder.path.name in ("", "..") else folder.path
-        more = ["flowmatch", "train", str(data), "--from", str(path), "--out", f"{path}-more"]
         # The model brings its own network, unless that is one which only the user can build.
         kept = {"parameters": None} | (
             {} if isinstance(stored.plan.architecture, Custom) else {"network": None}
         )
-        more += Request.checked(dict(now) | kept).arguments()
+        more = (
+            "run: " + Request.checked(dict(now) | kept).command(data, {"from": path, "out": f"{path}-more"})
+            if is_named(data)
+            else f"give from_model={str(path)!r} and another out."
+        )
         budget = f"--steps {before.steps}" if before.seconds is None else f"--minutes {before.seconds / 60:g}"
         raise UserError(
             f"{folder.path} was planned for {budget}, and a plan cannot change. "
-            f"To train on from its model, run: {shlex.join(more)}"
+            f"To train on from its model, {more}"
         )
 
 

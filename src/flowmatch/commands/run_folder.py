@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from flowmatch.commands.checkpoints import Checkpoints
-from flowmatch.commands.loading import MODEL_FILE
 from flowmatch.commands.own_folders import claimed, read_marker
 from flowmatch.core.errors import DamagedError, UserError
-from flowmatch.core.files import write_atomically
+from flowmatch.core.files import CONFIG_FILE, METRICS_FILE, MODEL_FILE, write_atomically
 from flowmatch.core.settings import Settings
 from flowmatch.core.tensor_files import read_tensors
 from flowmatch.data import Fit, ImageSet
@@ -22,8 +21,17 @@ from flowmatch.training.recipe import Plan
 from flowmatch.training.request import Request
 
 FORMAT = 1
-CONFIG_FILE = "config.json"
-METRICS_FILE = "metrics.jsonl"
+
+_IGNORE_FILE = ".gitignore"
+_PRIVATE = """\
+# `hf upload` and git leave these out. The report shows training images, and TensorBoard names the machine.
+report.html
+tensorboard/
+checkpoint*
+stages/
+*.partial
+.lock
+"""
 
 
 class DataRecord(Settings):
@@ -102,15 +110,18 @@ class RunFolder:
                 write_atomically(self.path / CONFIG_FILE, config.model_dump_json(indent=2).encode() + b"\n")
             elif stored != config:
                 raise UserError(f"Another command has just begun a run in {self.path}. Choose another --out.")
+            if not (self.path / _IGNORE_FILE).exists():
+                write_atomically(self.path / _IGNORE_FILE, _PRIVATE.encode())
             yield
 
     def abandon(self) -> None:
         """Give up a run that could not take its first step, so that a corrected command may start here."""
         self.metrics.unlink(missing_ok=True)
+        (self.path / _IGNORE_FILE).unlink(missing_ok=True)
         (self.path / CONFIG_FILE).unlink()
 
     def trained_steps(self) -> int:
-        """How many steps the model file has had."""
+        """How many steps the model file has had. Its tensors are read too, so that damage is found."""
         if not self.model.exists():
             return 0
         try:

@@ -15,6 +15,7 @@ from flowmatch.metrics.psnr import PAPER_TIMES, denoising_psnr
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 from flowmatch.models.scoring import scores_by_batch
+from flowmatch.nets.layers import parameter_count
 from flowmatch.reports.charts import Curve
 from flowmatch.reports.run_page import HELD_OUT, TRAINING, RunPage, Sample
 from flowmatch.training.batches import rows_at
@@ -56,7 +57,7 @@ def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict
         settings={
             "images": f"{len(data.train):,} for training and {len(data.test):,} held out",
             "shape": " x ".join(map(str, data.shape)),
-            "parameters": f"{sum(weight.numel() for weight in model.flow.parameters()):,}",
+            "parameters": f"{parameter_count(model.flow):,}",
             "network": config.plan.architecture.summary,
             "parameterization": config.plan.parameterization,
             **{name.replace("_", " "): value for name, value in recipe},

@@ -16,6 +16,7 @@ from flowmatch.core.signals import deferred_stop
 from flowmatch.flow import Flow
 from flowmatch.models import Model, Provenance
 from flowmatch.nets.diffusion import Diffusion
+from flowmatch.nets.layers import parameter_count
 from flowmatch.pretrained.diffusion import DIFFUSION_SAMPLER
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.assembly import Materials
@@ -87,7 +88,7 @@ class Run:
     def description(self) -> str:
         """What was chosen, for the user to read."""
         data, recipe = self.config.data, self.config.plan.recipe
-        parameters = sum(weight.numel() for weight in self.trainer.flow.parameters())
+        parameters = parameter_count(self.trainer.flow)
         channels, height, width = data.shape
         begin = f"Resuming at step {self.trainer.step:,}" if self.trainer.step else "Training"
         return (

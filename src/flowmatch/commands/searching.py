@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +16,12 @@ from flowmatch.core.devices import batches
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer
 from flowmatch.core.fields import Condition
+from flowmatch.core.pictures import png, showing
 from flowmatch.core.specs import positive
 from flowmatch.editing.judging import prompt_fit
 from flowmatch.models.generation import Generation
 from flowmatch.reports.animations import Scene, tour
+from flowmatch.reports.inline import pictured
 from flowmatch.reports.plates import Plate, Row, Tile
 from flowmatch.sampling.terms import LinearMap
 
@@ -51,6 +53,10 @@ class WrittenIllusions:
     grid: Path
     sheet: Path
     animation: Path
+    illusions: "Illusions" = field(repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        return pictured(self.sheet, self.animation)
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Illusions:
 
     @property
     def images(self) -> Tensor:
-        return self.first_view(self.canvases)
+        return showing(self.first_view(self.canvases))
 
     @property
     def views(self) -> Tensor:
@@ -103,8 +109,8 @@ class Illusions:
             ]
         return Plate(rows)
 
-    def animation(self, rank: int = 0) -> bytes:
-        """A GIF that goes through the views of one candidate."""
+    def scenes(self, rank: int = 0) -> list[Scene]:
+        """The way to each view of one candidate, beginning with the view that needs no movement."""
         image = self.canvases[rank]
         side = max(image.shape[1:])
         zoom = _ANIMATED_SIDE // side or _ANIMATED_SIDE / side
@@ -112,7 +118,11 @@ class Illusions:
         def scene(sight: Sight, title: str) -> Scene:
             return Scene(title, lambda progress: sight.frame(image, progress, zoom), sight.still)
 
-        return tour(sorted(map(scene, self.sights, self.titles), key=lambda each: not each.still))
+        return sorted(map(scene, self.sights, self.titles), key=lambda each: not each.still)
+
+    def animation(self, rank: int = 0) -> bytes:
+        """A GIF that goes through the views of one candidate."""
+        return tour(self.scenes(rank))
 
     def write(
         self, folder: ImageFolder, recipe: dict[str, object], orders: Sequence[np.ndarray] = ()
@@ -122,9 +132,11 @@ class Illusions:
             folder.add(image, recipe | {"index": index, "score": score})
         folder.write_permutations(orders)
         grid, sheet = folder.write_grid(1), folder.write_sheet(self.plate)
-        return WrittenIllusions(
-            folder.count, scores, folder.images, grid, sheet, folder.write("animation.gif", self.animation())
-        )
+        animation = folder.write("animation.gif", self.animation())
+        return WrittenIllusions(folder.count, scores, folder.images, grid, sheet, animation, self)
+
+    def _repr_png_(self) -> bytes:
+        return png(self.plate.picture())
 
 
 def search(

@@ -12,6 +12,7 @@ from flowmatch.commands.launching import across_devices, torchrun_team
 from flowmatch.commands.resuming import read_parent, require_same_data, require_same_request
 from flowmatch.commands.run_folder import DataRecord, RunConfig, RunFolder
 from flowmatch.commands.running import Run
+from flowmatch.commands.sharing import write_model_card
 from flowmatch.commands.training_data import open_training_data
 from flowmatch.core.allocator import keep_freed_memory
 from flowmatch.core.devices import Precision, has_native_bfloat16, pick_device
@@ -20,12 +21,13 @@ from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.core.files import PathLike, user_path, write_atomically
 from flowmatch.core.specs import positive
 from flowmatch.core.team import CURRENT
-from flowmatch.data import Fit, parse_size
+from flowmatch.data import Data, Fit, parse_size
 from flowmatch.flow import Denoising
 from flowmatch.flow.times import Times
 from flowmatch.flow.weightings import Weighting
 from flowmatch.models import Model
 from flowmatch.nets import Factory, factory_for
+from flowmatch.reports.inline import framed
 from flowmatch.training.assembly import Materials
 from flowmatch.training.planning import make_plan
 from flowmatch.training.recipe import Plan
@@ -49,10 +51,13 @@ class TrainingResult:
     overrun_seconds: float
     """How far the run, over all its calls, went past a budget in minutes."""
 
+    def _repr_html_(self) -> str | None:
+        return framed(self.report) if self.report else None
+
 
 @across_devices
 def train(
-    data: PathLike,
+    data: Data,
     out: PathLike,
     *,
     minutes: float | None = None,
@@ -93,6 +98,8 @@ def train(
     `flowmatch train --help` describes the options. Those from `device` on may change between resumptions.
 
     Args:
+        data: A path or a name; a tensor or an array of images; or a torch `Dataset` or a list, whose items
+            are images or (image, label). Floats lie in [-1, 1], unless `value_range` says otherwise.
         from_model: A MODEL to fine-tune. Its network and image size are kept; classes are matched by name.
         devices: Share each batch among this many GPUs or CPU processes. Under torchrun, its processes do.
         observe: Is given progress and notices. An exception from it stops the run at a checkpoint.
@@ -152,7 +159,7 @@ def train(
         fixed_shape = stored.data.shape if stored else parent.shape if parent else None
         images = open_training_data(data, request, target, fit, fixed_shape, observe).limited(request.limit)
         if len(set(team.gather(images.fingerprint))) > 1:
-            raise UserError(f"{data} holds different images on different machines. Give each the same copy.")
+            raise UserError(f"{images.name} differs from one machine to another. Give each the same copy.")
         materials = Materials(images, objective, target, factory, parent, team, micro_batch)
         config = stored or team.share(
             RunConfig(
@@ -176,6 +183,8 @@ def train(
             run.finish(observe, checkpoint_seconds, previews, tensorboard)
         else:
             observe(Notice(f"This run is finished: it has taken all its {planned.steps:,} steps."))
+        if team.leads:
+            write_model_card(folder, config)
         if team.leads and report and not folder.report.exists():
             _write_report(folder, config, materials, run.trainer.schedule.precision, observe)
 

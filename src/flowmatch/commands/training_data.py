@@ -4,14 +4,13 @@ import torch
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
-from flowmatch.core.files import PathLike
-from flowmatch.data import Fit, ImageSet, open_data, parse_size
+from flowmatch.data import Data, Fit, ImageSet, open_data, parse_size
 from flowmatch.training.request import Request
 from flowmatch.training.sizing import photo_side
 
 
 def open_training_data(
-    data: PathLike,
+    data: Data,
     request: Request,
     device: torch.device,
     fit: Fit,

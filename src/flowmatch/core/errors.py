@@ -1,8 +1,14 @@
 """The failures that a user can act on."""
 
+import errno
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import metadata
 from importlib.util import find_spec
+
+_MISTAKES = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
+_LESS_MEMORY = "Lower --batch-size or --size; or, to resume a run, add --micro-batch."
 
 
 class FlowmatchError(Exception):
@@ -24,13 +30,34 @@ class DivergedError(FlowmatchError, ArithmeticError):
 def unknown(kind: str, value: object, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`, with the closest ones first if there are many."""
     names = list(choices)
-    shown = names if len(names) <= 12 else get_close_matches(str(value), names, n=12, cutoff=0)
+    shown = names if len(names) <= 24 else get_close_matches(str(value), names, n=12, cutoff=0)
     more = f" and {len(names) - len(shown)} more" if len(shown) < len(names) else ""
     return UserError(f"Unknown {kind} {value!r}. Choose from: {', '.join(shown)}{more}.")
 
 
 def require_extra(module: str, extra: str, feature: str) -> None:
+    """The command names the extra's packages, so it is right however flowmatch itself was installed."""
     if find_spec(module) is None:
+        lines = (line.partition(";") for line in metadata.requires("flowmatch") or [])
+        packages = " ".join(f'"{package.strip()}"' for package, _, marker in lines if extra in marker)
         raise UserError(
-            f'{feature} needs the extra "{extra}". In flowmatch\'s folder, run: pip install ".[{extra}]"'
+            f"{feature} needs the extra flowmatch[{extra}]. Install it with: pip install {packages}"
         )
+
+
+def explained(error: BaseException) -> FlowmatchError | None:
+    """`error` in plain words, if it is a mistake or a fault of the machine; None if it is a bug."""
+    if isinstance(error, FlowmatchError):
+        return error
+    if isinstance(error, OSError):
+        mistaken = isinstance(error, _MISTAKES) or error.errno == errno.EROFS
+        full = " Make room, and repeat the command." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        where = f"{error.filename}: " if error.filename else ""
+        return (UserError if mistaken else FlowmatchError)(f"{where}{error.strerror or error}.{full}")
+    # torch reports a failed allocation on the CPU only through the text of a RuntimeError.
+    text = str(error) if isinstance(error, RuntimeError) else ""
+    if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|bad_alloc", text):
+        return FlowmatchError(f"Out of memory. {_LESS_MEMORY}")
+    if failed := re.search("could not (create|execute) a primitive$", text):
+        return FlowmatchError(f"Out of memory, most likely: torch {failed[0]}. {_LESS_MEMORY}")
+    return None

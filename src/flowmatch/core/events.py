@@ -1,7 +1,11 @@
 """What long work tells its caller. Showing it is the caller's business."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,8 @@ class Progress:
     done: int
     total: int
     detail: str = ""
+    images: "Tensor | None" = field(default=None, repr=False, compare=False)
+    """While sampling, the batch as it is now."""
 
 
 @dataclass(frozen=True)

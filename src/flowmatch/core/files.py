@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+CONFIG_FILE, METRICS_FILE, MODEL_FILE = "config.json", "metrics.jsonl", "model.safetensors"
+"""Those of a run folder."""
 RESULTS_MARKER = ".flowmatch-results"
 """A folder that holds this file is never read as part of a data set around it."""
 
@@ -13,6 +15,11 @@ PathLike = str | os.PathLike[str]
 
 def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def nearest_existing(path: Path) -> Path:
+    """`path`, or else the closest folder above it that exists."""
+    return next(each for each in [path, *path.absolute().parents] if each.exists())
 
 
 def write_atomically(path: Path, content: bytes) -> None:

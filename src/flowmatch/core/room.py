@@ -8,6 +8,7 @@ import psutil
 import torch
 
 from flowmatch.core.errors import UserError
+from flowmatch.core.files import nearest_existing
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -39,9 +40,7 @@ def require_memory(needed: float, device: torch.device, what: str, remedy: str =
 def require_download_space(needed: float, what: str) -> None:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    folder = next(
-        path for path in [Path(HF_HUB_CACHE), *Path(HF_HUB_CACHE).resolve().parents] if path.exists()
-    )
+    folder = nearest_existing(Path(HF_HUB_CACHE))
     if needed > (free := shutil.disk_usage(folder).free):
         raise UserError(
             f"{what} needs about {needed / 1e9:.1f} GB of disk, and {folder} has {free / 1e9:.1f} GB free. "

@@ -9,6 +9,9 @@ from flowmatch.core.errors import UserError
 Fit = Literal["crop", "pad"]
 """How a picture meets a shape of other proportions."""
 
+Scale = Literal["quick", "full"]
+"""Of a study or the course: shrunk to take minutes, or as published."""
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, compress, islice
 
@@ -12,12 +11,10 @@ import numpy as np
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, Progress, ignore
-from flowmatch.data.formats import read_source
 from flowmatch.data.levels import ValueRange
-from flowmatch.data.listing import File
 from flowmatch.data.scanning import Tally, scan
 from flowmatch.data.sizes import Target
-from flowmatch.data.source import Chunk, Part, SplitName
+from flowmatch.data.source import Chunk, Part, Source, SplitName
 from flowmatch.data.summary import DataSummary, Shapes
 
 HELD_OUT_ONE_IN = 20
@@ -37,14 +34,10 @@ class Index:
 
 
 class Assembler:
-    """Reads the headers and labels of `files` once, and then their images as often as asked."""
+    """Reads the images of `source` as often as asked."""
 
-    def __init__(
-        self, name: str, files: list[File], classes: bool, value_range: ValueRange | None, stack: ExitStack
-    ) -> None:
-        self.name = name
-        self.value_range = value_range
-        self.source, self.notes = read_source(name, files, classes, stack)
+    def __init__(self, name: str, source: Source, notes: list[str], value_range: ValueRange | None) -> None:
+        self.name, self.source, self.notes, self.value_range = name, source, notes, value_range
         parts = [part for part in self.source.parts if part.count]
         self.train = _first_present(parts, "train", "validation", "test", "other")
         if not self.train:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 
@@ -46,11 +47,26 @@ def cache_root() -> Path:
 
 
 class Cache:
-    """The decoded copies of `files`, as they are now and as read with `options`."""
+    """The decoded copies of one source, in `home`, as it is in one `state`."""
 
-    def __init__(self, path: Path, options: object, files: list[File]) -> None:
-        self.home = cache_root() / f"data-v{FORMAT_VERSION}" / cache_key([str(path.resolve()), options])
-        self.folder = self.home / cache_key([(file.name, file.stamp) for file in files])
+    def __init__(self, home: Path, state: str) -> None:
+        self.home, self.folder = home, home / state
+
+    @staticmethod
+    def of(path: Path, options: object, files: list[File]) -> "Cache":
+        """That of `files`, as they are now and as read with `options`."""
+        home = cache_root() / f"data-v{FORMAT_VERSION}" / cache_key([str(path.resolve()), options])
+        return Cache(home, cache_key([(file.name, file.stamp) for file in files]))
+
+    @staticmethod
+    @contextmanager
+    def passing() -> Iterator["Cache"]:
+        """One for images that cannot be recognised later. What is mapped from it outlives its files."""
+        home = cache_root() / f"data-v{FORMAT_VERSION}" / f"passing-{uuid4().hex}"
+        try:
+            yield Cache(home, "only")
+        finally:
+            shutil.rmtree(home, ignore_errors=True)
 
     def summary(self) -> DataSummary | None:
         try:

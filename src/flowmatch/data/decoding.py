@@ -1,21 +1,16 @@
 """From one image file to upright, opaque, 8-bit sRGB pixels of a chosen size."""
 
 import io
-import os
 from functools import cache, lru_cache
 from typing import IO, NamedTuple
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
-from torch import Tensor
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import user_path
-from flowmatch.core.pixels import from_levels
-from flowmatch.data.levels import ValueRange, check_range, quantize
+from flowmatch.data.levels import ValueRange, quantize
 from flowmatch.data.limits import MAX_PIXELS
-from flowmatch.data.sizes import Fit, Size, Target, parse_size
+from flowmatch.data.sizes import Fit, Size, Target
 
 # Pillow only recognises these, or hands them to another program.
 _NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
@@ -43,31 +38,6 @@ class Decoded(NamedTuple):
     levels: np.ndarray  # (C, H, W) uint8
     size: Size  # Upright, before resizing.
     channels: int  # Before conversion.
-
-
-def read_image(
-    source: str | os.PathLike[str] | Image.Image,
-    size: int | str | Size | None = None,
-    channels: int | None = None,
-    fit: Fit = "crop",
-    value_range: ValueRange | None = None,
-    background: str = "white",
-) -> Tensor:
-    """A file or a Pillow image as (C, H, W) float32 in [-1, 1], decoded as training images are."""
-    target = Target(None if size is None else parse_size(size), channels, fit, background)
-    if isinstance(source, Image.Image):
-        orientation = source.getexif().get(ExifTags.Base.Orientation)
-        levels = conform(_in_eight_bits(source, check_range(value_range), "The image"), target, orientation)
-        return from_levels(torch.from_numpy(levels.copy()))
-    try:
-        with user_path(source).open("rb") as file:
-            decoded = decode(file, target, check_range(value_range), str(source))
-    except (OSError, UnreadableError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(
-            f"Cannot read {source}: {reason}. Give the path of an image, such as a JPEG."
-        ) from error
-    return from_levels(torch.from_numpy(decoded.levels.copy()))
 
 
 @cache
@@ -101,7 +71,7 @@ def decode(file: IO[bytes], target: Target, value_range: ValueRange | None, name
         image.load()
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         width, height = stored if draft else image.size
-        image = _in_eight_bits(image, value_range, name)
+        image = in_eight_bits(image, value_range, name)
         levels = conform(image, target, orientation, draft[1][2:] if draft else None)
     except (UserError, MemoryError):
         raise
@@ -149,7 +119,7 @@ def conform(
     return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1).transpose(2, 0, 1)
 
 
-def _in_eight_bits(image: Image.Image, value_range: ValueRange | None, name: str) -> Image.Image:
+def in_eight_bits(image: Image.Image, value_range: ValueRange | None, name: str) -> Image.Image:
     """`image` in a mode that `conform` takes. Pillow's own conversion would clip deep grey images."""
     if image.mode[0] in "IF":
         values = np.asarray(image)

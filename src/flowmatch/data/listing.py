@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import IO
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import RESULTS_MARKER
+from flowmatch.core.files import METRICS_FILE, RESULTS_MARKER
 from flowmatch.data.limits import MAX_UNPACKED_BYTES
 
 # zipfile raises RuntimeError for passwords and unknown compression, and ValueError for damaged names.
 READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-_RUN_MARKER = "metrics.jsonl"
 _UTF8_FLAG = 0x800
 
 
@@ -104,7 +103,7 @@ def _walk(folder: str, prefix: str, ancestors: set[Path]) -> Iterator[File]:
         raise UserError(
             f"Cannot list {folder}: {error.strerror}. Make it readable or move it away."
         ) from error
-    if prefix and any(entry.name in (_RUN_MARKER, RESULTS_MARKER) for entry in entries):
+    if prefix and any(entry.name in (METRICS_FILE, RESULTS_MARKER) for entry in entries):
         return  # Previews and samples are not training images.
     for entry in entries:
         if _hidden(entry.name):

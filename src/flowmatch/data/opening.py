@@ -1,6 +1,7 @@
 """The way in to every kind of DATA."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,9 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.data.assembling import Assembler
 from flowmatch.data.cache import Cache, Shape, cache_root
+from flowmatch.data.formats import read_source
 from flowmatch.data.image_set import ImageSet, Split
+from flowmatch.data.in_memory import Data, InMemory, is_named
 from flowmatch.data.levels import ValueRange, check_range
 from flowmatch.data.listing import list_files
 from flowmatch.data.locating import locate
@@ -21,7 +24,7 @@ _PROBLEMS_NAMED = 10
 
 
 def open_data(
-    source: str | os.PathLike[str],
+    source: Data,
     *,
     size: int | str | Size | None = None,
     channels: int | None = None,
@@ -31,7 +34,7 @@ def open_data(
     value_range: ValueRange | None = None,
     observe: Observer = ignore,
 ) -> ImageSet:
-    """The images of a path, a built-in name or a Hub dataset, decoded on first use into the cache.
+    """The images of a path, a built-in name, a Hub dataset or a Python object, decoded into the cache.
 
     Without `size`, images that share one size of up to 256 pixels keep it; others become squares of
     `fallback_side`, or of their median side if that is smaller. Without `channels`, one colour image
@@ -39,15 +42,11 @@ def open_data(
     images are skipped, and named to `observe`.
     """
     asked = Target(None if size is None else parse_size(size), channels, fit)
-    if generator := parse_generator(os.fspath(source)):
+    if is_named(source) and (generator := parse_generator(os.fspath(source))):
         own_channels, *own_size = generator.shape
         if asked.channels not in (None, own_channels) or asked.size not in (None, tuple(own_size)):
             raise UserError(f"{source} has the shape {generator.shape}, and cannot be converted to another.")
         return generate(os.fspath(source), generator)
-    value_range = check_range(value_range)
-    name, path = locate(source, observe)
-    files = list_files(path, skip=cache_root())
-    cache = Cache(path, [classes, value_range], files)
 
     def shape_for(shapes: Shapes) -> Shape:
         return (asked.channels or shapes.channels, *(asked.size or choose_size(shapes, fallback_side)))
@@ -70,12 +69,14 @@ def open_data(
             tuple(summary.problems),
         )
 
-    if images := from_cache():
-        return images
-    with cache.locked(observe), ExitStack() as stack:
+    with ExitStack() as stack:
+        name, cache, read_headers = _reach(source, classes, check_range(value_range), observe, stack)
         if images := from_cache():
             return images
-        assembler = Assembler(name, files, classes, value_range, stack)
+        stack.enter_context(cache.locked(observe))
+        if images := from_cache():
+            return images
+        assembler = read_headers()
 
         def build(shape: Shape) -> DataSummary:
             assemble = partial(assembler.assemble, Target(shape[1:], shape[0], fit), observe=observe)
@@ -92,22 +93,29 @@ def open_data(
 
 
 def describe_data(
-    source: str | os.PathLike[str],
-    *,
-    classes: bool = True,
-    value_range: ValueRange | None = None,
-    observe: Observer = ignore,
+    source: Data, *, classes: bool = True, value_range: ValueRange | None = None, observe: Observer = ignore
 ) -> DataSummary:
     """Counts, classes, sizes and problem files. It decodes every image unless they are cached."""
-    if generator := parse_generator(os.fspath(source)):
+    if is_named(source) and (generator := parse_generator(os.fspath(source))):
         return summarise(os.fspath(source), generator)
-    value_range = check_range(value_range)
+    with ExitStack() as stack:
+        name, cache, read_headers = _reach(source, classes, check_range(value_range), observe, stack)
+        summary = cache.summary()
+        return replace(summary, name=name) if summary else read_headers().describe(observe)
+
+
+def _reach(
+    source: Data, classes: bool, value_range: ValueRange | None, observe: Observer, stack: ExitStack
+) -> tuple[str, Cache, Callable[[], Assembler]]:
+    """The source's name and cache, and the way to read it. They last until `stack` closes."""
+    if not is_named(source):
+        held = InMemory(source, classes, value_range)
+        cache = stack.enter_context(Cache.passing())
+        return held.name, cache, lambda: Assembler(held.name, held.source, [], None)
     name, path = locate(source, observe)
     files = list_files(path, skip=cache_root())
-    if summary := Cache(path, [classes, value_range], files).summary():
-        return replace(summary, name=name)
-    with ExitStack() as stack:
-        return Assembler(name, files, classes, value_range, stack).describe(observe)
+    cache = Cache.of(path, [classes, value_range], files)
+    return name, cache, lambda: Assembler(name, *read_source(name, files, classes, stack), value_range)
 
 
 def _skipped(problems: list[Problem]) -> list[str]:

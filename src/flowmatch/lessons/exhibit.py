@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from matplotlib.figure import Figure
@@ -44,9 +43,7 @@ def _source(function: Callable[..., Any]) -> str:
 
 
 def _written(name: str, value: object) -> str:
-    """A literal if it is one. A path loses all but its last part, since the page may be shared."""
-    if isinstance(value, Path):
-        return repr(value.name)
+    """A literal if it is one, or else its name."""
     if isinstance(value, str | int | float | None):
         return repr(value)
     if isinstance(value, Sequence) and all(isinstance(each, str | int | float) for each in value):

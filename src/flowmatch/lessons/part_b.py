@@ -8,6 +8,7 @@ from torch import Tensor
 
 import flowmatch as fm
 from flowmatch.core.devices import batches
+from flowmatch.core.pictures import sheet
 from flowmatch.data import Split
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.lessons.score import course_score
@@ -15,9 +16,9 @@ from flowmatch.lessons.trainings import OURS, PartB, Training
 from flowmatch.metrics.copying import nearest
 from flowmatch.models import Model
 from flowmatch.nets.families import count_parameters, preset
+from flowmatch.nets.layers import parameter_count
 from flowmatch.reports.charts import line_chart
 from flowmatch.reports.denoising_plates import Denoised
-from flowmatch.reports.pictures import sheet
 from flowmatch.reports.plates import Plate, Row, Tile
 
 SIGMAS = (0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0)
@@ -47,7 +48,7 @@ def draw(model: Model, steps: int, guidance: float) -> Tensor:
     return fm.sample(model, count=40, solver="euler", steps=steps, shift=2, guidance=guidance, seed=180)
 
 
-def _network(recipe: str) -> Callable[[PartB, Exhibit], None]:
+def network(recipe: str) -> Callable[[PartB, Exhibit], None]:
     def section(part: PartB, exhibit: Exhibit) -> None:
         full, used = (preset(name) for name in (recipe, part.options(recipe).get("network", recipe)))
         assert full is not None
@@ -60,11 +61,6 @@ def _network(recipe: str) -> Callable[[PartB, Exhibit], None]:
         part.cite(recipe, exhibit)
 
     return section
-
-
-plain_network, timed_network, class_network = map(
-    _network, ("course-denoiser", "course-time", "course-class")
-)
 
 
 def noise_levels(part: PartB, exhibit: Exhibit) -> None:
@@ -168,7 +164,7 @@ def comparison(part: PartB, exhibit: Exhibit) -> None:
         seconds = training.epoch_seconds
         models = [training.after(stage + 1) for stage in range(len(seconds))]
         scores = [course_score(model, part.data.test, 1000) for model in models]
-        size = sum(weight.numel() for weight in models[-1].flow.parameters())
+        size = parameter_count(models[-1].flow)
         curves[name] = seconds, scores
         tiles.append(_grid(exhibit.run(draw, model=models[-1], steps=50, guidance=2), name))
         exhibit.findings.append(

@@ -6,8 +6,7 @@ from importlib.resources import files
 import numpy as np
 from PIL import Image, ImageDraw
 
-from flowmatch.commands.inputs import Picture
-from flowmatch.data import open_data
+from flowmatch.data import Picture, open_data
 
 _SIDE = 512
 

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -32,15 +33,15 @@ SECTIONS = {
     "A3.2": Section(a.prompted_editing, 2950, guided=True),
     "A3.3": Section(a.anagrams, 460, guided=True),
     "A3.4": Section(a.hybrids, 360, guided=True),
-    "B1.1": Section(b.plain_network),
+    "B1.1": Section(b.network("course-denoiser")),
     "B1.2": Section(b.noise_levels),
     "B1.2.1": Section(b.denoiser, 0, ("course-denoiser",)),
     "B1.2.2": Section(b.other_noise_levels, 0, ("course-denoiser",)),
     "B1.2.3": Section(b.pure_noise, 0, ("course-pure-noise",)),
-    "B2.1": Section(b.timed_network),
+    "B2.1": Section(b.network("course-time")),
     "B2.2": Section(b.time_training, 0, ("course-time",)),
     "B2.3": Section(b.time_sampling, 6000, ("course-time",)),
-    "B2.4": Section(b.class_network),
+    "B2.4": Section(b.network("course-class")),
     "B2.5": Section(b.class_training, 0, ("course-class",)),
     "B2.6": Section(b.class_sampling, 144_000, ("course-class", "course-class-constant"), guided=True),
     "B3": Section(b.comparison, 20_000, ("course-class", OURS)),
@@ -58,6 +59,7 @@ def chosen(name: str) -> list[str]:
     return codes
 
 
+@cache
 def words(code: str) -> dict[str, str]:
     """A section's title, equation and text."""
     return tomllib.loads((files("flowmatch.lessons") / "words.toml").read_text("utf-8"))[code]

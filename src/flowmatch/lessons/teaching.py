@@ -7,19 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from flowmatch.commands.inputs import Picture, as_image, require_images
+from flowmatch.commands.inputs import as_image, listed, require_images
 from flowmatch.commands.loading import as_model
 from flowmatch.commands.own_folders import claimed, read_marker
 from flowmatch.core.errors import UserError, unknown
 from flowmatch.core.events import Notice, Observer, duration, ignore
 from flowmatch.core.files import PathLike, user_path, write_atomically
+from flowmatch.core.settings import Scale
+from flowmatch.data import Picture
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.lessons.part_a import PartA
 from flowmatch.lessons.pictures import usual_pictures
 from flowmatch.lessons.syllabus import SECTIONS, chosen, words
-from flowmatch.lessons.trainings import SHRUNK, PartB, Scale
+from flowmatch.lessons.trainings import SHRUNK, PartB
 from flowmatch.models import Model
 from flowmatch.reports.charts import equation
+from flowmatch.reports.inline import framed
 from flowmatch.reports.pages import render
 from flowmatch.training.course_recipes import usual_model
 
@@ -35,6 +38,9 @@ class CourseResult:
     estimated_seconds: int
     seconds: int
 
+    def _repr_html_(self) -> str:
+        return framed(self.report)
+
 
 def course(
     section: str,
@@ -42,7 +48,7 @@ def course(
     *,
     model: Model | PathLike | None = None,
     data: PathLike | None = None,
-    image: Sequence[Picture] = (),
+    image: Picture | Sequence[Picture] = (),
     scale: Scale = "quick",
     device: str | None = None,
     observe: Observer = ignore,
@@ -68,7 +74,7 @@ def course(
     if codes[0].startswith("A"):
         if model is None and not quick:
             observe(Notice("Part A needs PixNerd: a download of about 9 GB, and hours without a GPU."))
-        parts["A"] = part = _part_a(as_model(model or usual_model(scale), device), image, observe)
+        parts["A"] = part = _part_a(as_model(model or usual_model(scale), device), listed(image), observe)
         codes = _possible(codes, part, observe)
     if codes[-1].startswith("B"):
         parts["B"] = digits = PartB(
@@ -88,14 +94,15 @@ def course(
             observe(Notice(f"{code} {words(code)['title']}"))
             _teach(code, parts[code[0]], identities[code[0]], folder)
             _write_report(folder, scale)
-        shown = _write_report(folder, scale)
+        if not codes:
+            _write_report(folder, scale)
+    shown = [code for code in SECTIONS if _stored(folder, code)]
     return CourseResult(folder / "report.html", shown, round(estimate), round(time.monotonic() - started))
 
 
 def _part_a(model: Model, images: Sequence[Picture], observe: Observer) -> PartA:
     require_images(model)
     model.require_flow()
-    images = images if isinstance(images, list | tuple) else [images]  # type: ignore[list-item]
     pictures = {f"image {number}": each for number, each in enumerate(images, 1)} or usual_pictures(
         model.shape
     )
@@ -149,9 +156,8 @@ def _stored(folder: Path, code: str) -> dict[str, str]:
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def _write_report(folder: Path, scale: Scale) -> list[str]:
+def _write_report(folder: Path, scale: Scale) -> None:
     sections = {code: record["html"] for code in SECTIONS if (record := _stored(folder, code))}
     values = {"sections": sections, "titles": {code: words(code)["title"] for code in sections}}
     page = render("course.html", values | {"quick": scale == "quick", "shrunk": SHRUNK})
     write_atomically(folder / "report.html", page.encode())
-    return list(sections)

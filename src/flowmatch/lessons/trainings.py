@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.devices import pick_device, pick_precision
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, renamed
+from flowmatch.core.settings import Scale
 from flowmatch.data import ImageSet, open_data
 from flowmatch.flow import Flow
 from flowmatch.lessons.exhibit import Exhibit
@@ -22,8 +23,6 @@ from flowmatch.models import Model
 from flowmatch.nets.families import preset
 from flowmatch.training.course_recipes import COURSE_RECIPES
 from flowmatch.training.workload import PASSES_PER_TRAINING_IMAGE
-
-Scale = Literal["quick", "full"]
 
 OURS = "fast"
 _QUICK_IMAGES = 5000

@@ -101,7 +101,7 @@ class Generation:
                 if t == 1 or rows.start < traced:
                     x = x.clamp(-1, 1) if t == 1 and model.pixels else x
                     yield Frame(rows, step, State(x.cpu(), t, estimate.cpu()), engine.evaluations)
-                observe(Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}"))
+                observe(Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}", x))
 
         return self.team.chain(frames_of, batches(self.count, self.rows_per_batch))
 

@@ -4,7 +4,7 @@ It has no normalisation layers and no attention, which on a CPU cost more time t
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Annotated, Literal
 
@@ -42,6 +42,13 @@ class Compact(Settings):
 
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         return CompactNetwork(self, shape, classes)
+
+    def is_coarse(self, channels: int) -> bool:
+        return False
+
+    @staticmethod
+    def family() -> Callable[..., "Compact"]:
+        return Compact.scaled
 
     @staticmethod
     def of(shape: tuple[int, ...], width: int, depth: int) -> "Compact":

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import get_args
 
 import torch
 
@@ -11,11 +12,18 @@ from flowmatch.core.specs import build
 from flowmatch.nets import unet
 from flowmatch.nets.compact import Compact
 from flowmatch.nets.course import Course, Task
+from flowmatch.nets.layers import parameter_count
 from flowmatch.nets.mlp import MLP
 from flowmatch.nets.unet import UNet
 from flowmatch.nets.vit import ViT
 
 Scalable = Compact | UNet | ViT | MLP
+"""The settings of each kind of network. Besides `kind`, `width`, `dropout` and `summary`, each has:
+
+    build(shape, classes)   the network, whose `hidden_weights()` are trained by Muon
+    family(*numbers)        the `Family` that "kind:numbers" stands for
+    is_coarse(channels)     whether it cannot carry each pixel's noise to its output, as a velocity needs
+"""
 BuiltIn = Scalable | Course
 Family = Callable[[tuple[int, ...], int, int, int], BuiltIn]
 """A network for a shape and three dials from 0 up, each finer than the last. Raising one adds parameters."""
@@ -24,17 +32,8 @@ TOLERANCE = 0.05
 _DIAL_ENDS = (128, 256, 256)
 
 
-def _vit(patch: float) -> Family:
-    if patch not in range(1, 129):
-        raise UserError(f"The patch of a ViT must be a whole number from 1 to 128, not {patch:g}.")
-    return partial(ViT.scaled, int(patch))
-
-
 FAMILIES: dict[str, Callable[..., Family]] = {
-    "compact": lambda: Compact.scaled,
-    "unet": lambda: UNet.scaled,
-    "vit": _vit,
-    "mlp": lambda: MLP.scaled,
+    settings.model_fields["kind"].default: settings.family for settings in get_args(Scalable)
 }
 PRESETS: dict[str, BuiltIn] = {"unet:torchcfm": unet.TORCHCFM, "unet:ho": unet.HO}
 
@@ -58,16 +57,9 @@ def preset(name: str | None) -> BuiltIn | None:
     return PRESETS.get(name or "")
 
 
-def is_coarse(architecture: BuiltIn, channels: int) -> bool:
-    """Whether it cannot carry each pixel's noise through to its output, as predicting the velocity needs."""
-    if isinstance(architecture, ViT):
-        return architecture.patch >= 16 or architecture.width < channels * architecture.patch**2
-    return isinstance(architecture, MLP)
-
-
 def count_parameters(architecture: BuiltIn, shape: tuple[int, ...], classes: int) -> int:
     with torch.device("meta"):
-        return sum(weight.numel() for weight in architecture.build(shape, classes).parameters())
+        return parameter_count(architecture.build(shape, classes))
 
 
 @lru_cache

@@ -21,6 +21,10 @@ def zeroed(module: M) -> M:
     return module
 
 
+def parameter_count(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
 def matrices(*parts: nn.Module) -> Iterator[nn.Parameter]:
     """The weights of `parts` that map hidden features to hidden features, which suit Muon."""
     for part in parts:

@@ -1,7 +1,7 @@
 """A residual MLP on the flattened image: the network with no locality at all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
 import torch
@@ -28,6 +28,13 @@ class MLP(Settings):
 
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         return MLPNetwork(self, math.prod(shape), classes)
+
+    def is_coarse(self, channels: int) -> bool:
+        return True
+
+    @staticmethod
+    def family() -> Callable[..., "MLP"]:
+        return MLP.scaled
 
     @staticmethod
     def scaled(shape: tuple[int, ...], scale: int, coarse: int, fine: int) -> "MLP":

@@ -1,7 +1,7 @@
 """The U-Net of Denoising Diffusion Probabilistic Models (Ho et al., 2020), and torchcfm's variant of it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
 import torch
@@ -50,6 +50,13 @@ class UNet(Settings):
 
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         return UNetNetwork(self, shape[0], classes)
+
+    def is_coarse(self, channels: int) -> bool:
+        return False
+
+    @staticmethod
+    def family() -> Callable[..., "UNet"]:
+        return UNet.scaled
 
     @staticmethod
     def scaled(shape: tuple[int, ...], scale: int, coarse: int, fine: int) -> "UNet":

@@ -1,6 +1,7 @@
 """A transformer on raw patches, after JiT (Li and He, 2025), without its in-context class tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Literal
 
 import torch
@@ -8,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from flowmatch.core.errors import UserError
 from flowmatch.core.settings import Settings
 from flowmatch.nets.layers import (
     Conditioning,
@@ -45,6 +47,15 @@ class ViT(Settings):
 
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         return ViTNetwork(self, shape[0], classes)
+
+    def is_coarse(self, channels: int) -> bool:
+        return self.patch >= 16 or self.width < channels * self.patch**2
+
+    @staticmethod
+    def family(patch: float) -> Callable[..., "ViT"]:
+        if patch not in range(1, 129):
+            raise UserError(f"The patch of a ViT must be a whole number from 1 to 128, not {patch:g}.")
+        return partial(ViT.scaled, int(patch))
 
     @staticmethod
     def scaled(patch: int, shape: tuple[int, ...], scale: int, coarse: int, fine: int) -> "ViT":

@@ -22,6 +22,9 @@ class Options:
 
 
 class Adapter(Protocol):
+    MARKS: tuple[str, ...]
+    """Patterns of names, any of which tells a folder of this kind from a run or from images."""
+
     def fetch(self, repository: str, options: Options) -> Path | None:
         """Download a Hub repository of this kind; None for another kind."""
 

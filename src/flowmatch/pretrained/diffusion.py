@@ -22,6 +22,8 @@ DIFFUSION_SAMPLER = Sampler(solver="dpm2", spacing="logit")
 _PARAMETERIZATIONS = {"epsilon": "noise", "sample": "clean", "v_prediction": "angular"}
 _WEIGHTS = "diffusion_pytorch_model"
 
+MARKS: tuple[str, ...] = ("model_index.json", "unet", f"{_WEIGHTS}.*")
+
 
 def fetch(repository: str, options: Options) -> Path | None:
     """The settings come first, so that a repository which cannot be used costs no large download."""
@@ -59,8 +61,7 @@ def read(path: Path, options: Options) -> Model | None:
         unet.class_embedding = torch.nn.Embedding.from_pretrained(rows, freeze=False)
         unet.register_to_config(num_class_embeds=classes + 1)
     times = retained.sqrt() / (retained.sqrt() + (1 - retained).sqrt())
-    arguments = {name: value for name, value in unet.config.items() if not name.startswith("_")}
-    known = {name: value for name, value in arguments.items() if name in unet._get_init_keys(type(unet))}
+    known = {name: value for name, value in unet.config.items() if name in unet._get_init_keys(type(unet))}
     architecture = Diffusion.checked({"unet": known, "times": times.tolist()}, str(path))
     size = unet.config.sample_size
     parameterization = _PARAMETERIZATIONS[scheduler.get("prediction_type", "epsilon")]

@@ -12,6 +12,8 @@ from flowmatch.nets import unet
 from flowmatch.pretrained.adapter import Options
 from flowmatch.pretrained.checkpoints import read_checkpoint
 
+MARKS: tuple[str, ...] = ()
+
 _SHAPE = (3, 32, 32)
 _ORDER = (
     *("time_embed", "input_blocks", "middle_block", "output_blocks", "out"),

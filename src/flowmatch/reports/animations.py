@@ -7,8 +7,8 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from flowmatch.core.pictures import to_pillow
 from flowmatch.reports.lettering import line_height, write
-from flowmatch.reports.pictures import to_pillow
 
 _FRAMES, _FRAME_MILLISECONDS, _HOLD_MILLISECONDS = 25, 50, 1800
 _TEXT_SIZE = 18

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from flowmatch.core.fields import State
+from flowmatch.core.pictures import png
 from flowmatch.metrics.psnr import psnr
 from flowmatch.reports.plates import Plate, Row, Tile
 
@@ -39,7 +41,7 @@ class Denoised:
     image: Tensor
     levels: Sequence[Level]
 
-    @property
+    @cached_property
     def psnr(self) -> dict[str, dict[str, float]]:
         scores: dict[str, dict[str, float]] = {}
         for level in self.levels:
@@ -59,6 +61,13 @@ class Denoised:
 
         return Plate([Row(f"t = {level.t:g}", tiles(level)) for level in self.levels])
 
+    def _repr_png_(self) -> bytes:
+        return png(self.comparison.picture())
+
+    def error_map(self, level: Level) -> Tensor:
+        """The one-step estimate's RMS error at each pixel, from black for 0 to yellow for `LARGEST_ERROR`."""
+        return _heat((level.one_step - self.image).square().mean(0).sqrt())
+
     @property
     def updates(self) -> Plate:
         """(1 - t) v beside x1 - x, all on one scale with 0 at mid grey, and the size of their difference."""
@@ -71,7 +80,7 @@ class Denoised:
         )
         rows: list[Row] = []
         for level, (predicted, true) in zip(self.levels, pairs, strict=True):
-            error = Tile(_heat((predicted - true).square().mean(0).sqrt()), "RMS error")
+            error = Tile(self.error_map(level), "RMS error")
             tiles = [
                 Tile(predicted / scale, f"predicted, ±{scale:.1f}"),
                 Tile(true / scale, f"true, ±{scale:.1f}"),

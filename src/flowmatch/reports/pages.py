@@ -2,13 +2,15 @@
 
 import base64
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import jinja2
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from flowmatch.reports.charts import svg
-from flowmatch.reports.pictures import png
+from flowmatch.core.pictures import png
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def render(template: str, values: Mapping[str, object]) -> str:
@@ -23,6 +25,8 @@ def render(template: str, values: Mapping[str, object]) -> str:
     return environment.get_template(template).render(values)
 
 
-def _embed(picture: Tensor | Figure) -> str:
+def _embed(picture: "Tensor | Figure") -> str:
+    from flowmatch.reports.charts import svg  # A page without pictures need not wait for matplotlib.
+
     kind, content = ("png", png(picture)) if isinstance(picture, Tensor) else ("svg+xml", svg(picture))
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from flowmatch.core.pictures import to_pillow
 from flowmatch.reports.lettering import line_height, write
-from flowmatch.reports.pictures import to_pillow
 
 _SMALLEST_TILE, _LARGEST_TILE = 96, 256
 _GAP, _MARGIN = 6, 110

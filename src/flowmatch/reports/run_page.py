@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from flowmatch.core.pictures import sheet
 from flowmatch.reports.charts import Curve, line_chart
 from flowmatch.reports.pages import render
-from flowmatch.reports.pictures import sheet
 
 TRAINING, HELD_OUT = "training", "held-out"
 

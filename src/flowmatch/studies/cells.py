@@ -18,10 +18,10 @@ from flowmatch.core.devices import pick_device
 from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import ignore
 from flowmatch.core.files import write_atomically
+from flowmatch.core.pictures import png, sheet
 from flowmatch.core.team import alone
 from flowmatch.data import ImageSet
 from flowmatch.models.generation import Generation
-from flowmatch.reports.pictures import png, sheet
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.studies.design import Level, Point
 from flowmatch.training.request import Request

@@ -10,14 +10,17 @@ from typing import Any, get_args
 
 from filelock import FileLock
 
+from flowmatch.commands.inputs import listed
 from flowmatch.commands.own_folders import LOCK_FILE, read_marker
 from flowmatch.core.devices import pick_device
 from flowmatch.core.errors import FlowmatchError, UserError, unknown
 from flowmatch.core.events import Notice, Observer, duration, ignore
 from flowmatch.core.files import RESULTS_MARKER, PathLike, user_path, write_atomically
 from flowmatch.core.processes import threads_limited
+from flowmatch.core.settings import Scale
 from flowmatch.core.specs import positive
-from flowmatch.studies.design import Design, Scale, read_design
+from flowmatch.reports.inline import framed
+from flowmatch.studies.design import Design, read_design
 from flowmatch.studies.preparing import prepare
 from flowmatch.studies.publishing import FORMAT, publish
 from flowmatch.studies.recommending import Recommendation, recommend
@@ -41,6 +44,9 @@ class StudyResult:
     report: Path | None
     recommendation: Recommendation | None
     unfinished: int = 0
+
+    def _repr_html_(self) -> str | None:
+        return framed(self.report) if self.report else None
 
 
 def study(
@@ -81,6 +87,7 @@ def study(
         raise unknown("scale", scale, get_args(Scale))
     if workers is not None:
         positive("The number of workers", workers)
+    added: list[str] = listed(metric)
     weights = {"inception_weights": inception_weights, "dinov2_weights": dinov2_weights}
 
     def design_at(scale: Scale) -> Design:
@@ -90,9 +97,7 @@ def study(
                 f"--minutes is for `choose`. For another budget, change `steps` in a copy of {name}, "
                 "under [base] for the full scale or [when.quick] for the quick one."
             )
-        metrics = dict.fromkeys(
-            [*design.evaluate.metrics, *([metric] if isinstance(metric, str) else metric)]
-        )
+        metrics = dict.fromkeys([*design.evaluate.metrics, *added])
         paths = {key: user_path(path) for key, path in weights.items() if path}
         changes = {"seeds": seeds, "evaluate": design.evaluate.updated({"metrics": list(metrics)} | paths)}
         return design.updated(

@@ -5,20 +5,19 @@ import tomllib
 from collections.abc import Mapping
 from itertools import product
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from flowmatch.commands.scoring import Scoring
 from flowmatch.core.errors import UserError, unknown
 from flowmatch.core.files import PathLike
-from flowmatch.core.settings import Settings
+from flowmatch.core.settings import Scale, Settings
 from flowmatch.data import BUILT_IN_NAMES
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.studies.catalogue import study_text
 from flowmatch.training.request import Request
 
-Scale = Literal["quick", "full"]
 Level = str | bool | int | float
 Options = dict[str, Any]
 Point = tuple[Level, ...]

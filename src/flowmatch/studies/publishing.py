@@ -10,15 +10,16 @@ from torch import Tensor
 
 from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.files import write_atomically
+from flowmatch.core.pictures import sheet
+from flowmatch.core.settings import Scale
 from flowmatch.data import read_image
 from flowmatch.models import Card
 from flowmatch.reports.charts import pdf
 from flowmatch.reports.pages import render
-from flowmatch.reports.pictures import sheet
 from flowmatch.reports.tables import csv_text
 from flowmatch.studies import exhibits
 from flowmatch.studies.cells import SHOWN_SAMPLES, Cell
-from flowmatch.studies.design import Design, Scale
+from flowmatch.studies.design import Design
 from flowmatch.studies.preparing import Prepared
 from flowmatch.studies.recommending import Recommendation
 from flowmatch.studies.results import Results, name_of, status

@@ -1,6 +1,5 @@
 """The `train` command that a search ends with."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,7 +49,4 @@ def recommend(results: Results, prepared: Sequence[Prepared], minutes: float) ->
         "Short runs favour small networks, and PSNR does not measure how samples look."
     )
     request = Request.checked(dict(setting.asked) | {"minutes": minutes})
-    return Recommendation(
-        shlex.join(["flowmatch", "train", setting.first.data, "--out", "runs/chosen", *request.arguments()]),
-        evidence,
-    )
+    return Recommendation(request.command(setting.first.data, {"out": "runs/chosen"}), evidence)

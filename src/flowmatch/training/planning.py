@@ -14,8 +14,8 @@ from flowmatch.core.specs import build
 from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising
 from flowmatch.flow.parameterizations import PARAMETERIZATIONS
-from flowmatch.nets import Architecture, BuiltIn, Compact, Custom
-from flowmatch.nets.families import Scalable, is_coarse, preset, sized
+from flowmatch.nets import Architecture, Compact, Custom
+from flowmatch.nets.families import Scalable, preset, sized
 from flowmatch.training import sizing
 from flowmatch.training.assembly import Materials
 from flowmatch.training.course_recipes import COURSE_RECIPES
@@ -117,8 +117,8 @@ def _parameterization(request: Request, materials: Materials, architecture: Arch
             )
         return kept
     name = asked or "velocity"
-    if asked is None and isinstance(architecture, BuiltIn):
-        if is_coarse(architecture, materials.data.shape[0]):  # The paper's finding.
+    if asked is None and isinstance(architecture, Scalable):
+        if architecture.is_coarse(materials.data.shape[0]):  # The paper's finding.
             name = "clean"
         elif isinstance(architecture, Compact) and request.recipe == "fast" and materials.data.in_range:
             name = "bounded"

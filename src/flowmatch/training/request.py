@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from flowmatch.core.settings import Fit, Settings
+from flowmatch.core.shell import command_line
 from flowmatch.training.course_recipes import COURSE_RECIPES
 
 DEFAULT_MINUTES = 5.0
@@ -117,14 +118,6 @@ class Request(Settings):
         counted = self.steps or (self.recipe in COURSE_RECIPES and self.minutes is None)
         return None if counted else 60 * (self.minutes or DEFAULT_MINUTES)
 
-    def arguments(self) -> list[str]:
-        """The options of `flowmatch train` that ask for this."""
-        words = []
-        for name, value in self.model_dump(exclude_defaults=True).items():
-            option = name.replace("_", "-")
-            if isinstance(value, bool):
-                words.append(f"--{option}" if value else f"--no-{option}")
-            else:
-                values = value if isinstance(value, tuple) else [value]
-                words += [f"--{option}", *(str(each).removesuffix(".0") for each in values)]
-        return words
+    def command(self, data: object, options: dict[str, object]) -> str:
+        """The `flowmatch train` command that asks for this, with further `options`."""
+        return command_line("train", [data], options | self.model_dump(exclude_defaults=True))

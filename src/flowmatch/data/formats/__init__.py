@@ -1,4 +1,4 @@
-"""The formats of DATA. A format is a module with the two functions of `Format`, listed in FORMATS."""
+"""The formats of DATA. A format is a module that offers what `Format` has, listed in FORMATS."""
 
 from contextlib import ExitStack
 from typing import Protocol
@@ -10,6 +10,8 @@ from flowmatch.data.source import Source
 
 
 class Format(Protocol):
+    DESCRIPTION: str
+
     def select(self, files: list[File]) -> list[File]:
         """The files that hold images in this format."""
 
@@ -26,8 +28,8 @@ def read_source(name: str, files: list[File], classes: bool, stack: ExitStack) -
     found = {kind: selected for kind, format in FORMATS.items() if (selected := format.select(files))}
     if not found:
         raise UserError(
-            f"Found no images in {name}. DATA is a folder or zip of images, idx files, Parquet files, "
-            "or .npy and .npz arrays shaped (N, H, W) or (N, H, W, C); unpack other archives first."
+            f"Found no images in {name}. DATA is a folder or zip of: "
+            f"{'; '.join(format.DESCRIPTION for format in FORMATS.values())}. Unpack other archives first."
         )
     kind = max(found, key=lambda kind: sum(file.size for file in found[kind]))
     left_out = found | {"zip": [file for file in files if file.suffix == ".zip"]}

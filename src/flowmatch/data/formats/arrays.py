@@ -11,6 +11,8 @@ from flowmatch.data.formats.stored_array import StoredArray
 from flowmatch.data.listing import File, reading
 from flowmatch.data.source import Source, split_of
 
+DESCRIPTION = ".npy and .npz arrays shaped (N, H, W) or (N, H, W, C)"
+
 _IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 

@@ -14,6 +14,8 @@ from flowmatch.data.formats.stored_array import StoredArray
 from flowmatch.data.listing import File, reading
 from flowmatch.data.source import Source, split_of
 
+DESCRIPTION = "idx files"
+
 _NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?", re.IGNORECASE)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_THAT_GZIP_SHRINKS = 1032

@@ -12,6 +12,8 @@ from flowmatch.data.decoding import COMMON_FORMATS, picture_suffixes
 from flowmatch.data.listing import READ_ERRORS, File
 from flowmatch.data.source import CHUNK_BYTES, CHUNK_IMAGES, SPLIT_WORD, Part, Source, SplitName, split_of
 
+DESCRIPTION = "image files"
+
 Folder = tuple[str, ...]
 
 # Annotations can be as many as the images, so they are not opened to see what they are.

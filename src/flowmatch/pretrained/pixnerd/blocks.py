@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from flowmatch.nets.layers import sinusoid_angles
+
 KeysAndValues = tuple[Tensor, Tensor]
 """Each (B, heads, tokens, head width)."""
 
@@ -30,8 +32,8 @@ def phases(grid: tuple[int, int], spans: tuple[int, int], frequencies: int, devi
     vertical angles alternate.
     """
     down, across = torch.meshgrid(*map(torch.linspace, (0, 0), spans, grid), indexing="ij")
-    rates = 10_000 ** -(torch.arange(frequencies) / frequencies)
-    angles = torch.stack([across[..., None] * rates, down[..., None] * rates], -1).view(-1, 2 * frequencies)
+    axes = [sinusoid_angles(axis.flatten(), frequencies) for axis in (across, down)]
+    angles = torch.stack(axes, -1).flatten(1)
     return torch.polar(torch.ones_like(angles), angles).to(device)
 
 

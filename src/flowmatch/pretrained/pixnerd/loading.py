@@ -26,6 +26,7 @@ from flowmatch.sampling.sampler import Sampler
 REPOSITORY, REVISION = "MCG-NJU/PixNerd-XXL-P16-T2I", "9fa8836b553976b88a3b27649ed1628499e02bf9"
 ENCODER, ENCODER_REVISION = "Qwen/Qwen3-1.7B", "70d244cc86ccca08cf5af4e1e306ecf908b1ad5e"
 CHECKPOINT = "model.ckpt"
+MARKS: tuple[str, ...] = (CHECKPOINT,)
 
 AUTHORS_SAMPLER = Sampler(solver="ab2", steps=25, shift=3, guidance=4, guidance_interval=(1e-6, 1))
 """Their first step is unguided."""

@@ -25,7 +25,7 @@ def encode(
     stored = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
     require_memory(stored * dtype.itemsize / 2, device, "The text encoder")  # It is stored in 16 bits.
     loaded: Any
-    verbosity = logging.get_verbosity()
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     logging.set_verbosity_error()  # It would warn of the language-model head, which is left out on purpose.
     try:
@@ -39,6 +39,8 @@ def encode(
         ) from None
     finally:
         logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
     (encoder, report), (length, width) = loaded, shape
     if report["missing_keys"] or encoder.config.hidden_size != width:
         raise UserError(f"{folder} does not hold a whole Qwen3 of width {width}, as this PixNerd needs.")

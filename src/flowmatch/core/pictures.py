@@ -1,0 +1,104 @@
+"""Tensors as pictures: in a notebook, for Pillow, and as sheets, PNG files and animations."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, SupportsIndex
+
+import torch
+from PIL import Image, PngImagePlugin
+from torch import Tensor
+
+from flowmatch.core.errors import UserError
+from flowmatch.core.pixels import to_levels
+
+MOST_SHOWN = 256
+_NOTEBOOK_SIDE, _NOTEBOOK_TILE = 640, 128
+
+
+class Images(Tensor):
+    """A tensor (B, C, H, W) or (C, H, W) in [-1, 1] that a notebook shows as a picture.
+
+    Choosing some of its images keeps that. Any other operation, a copy and a pickle give a plain tensor.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __getitem__(self, index: Any) -> Tensor:
+        chosen = super().__getitem__(index)
+        return showing(chosen) if chosen.shape[-3:] == self.shape[-3:] else chosen
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self.as_subclass(Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
+        return self.as_subclass(Tensor).__deepcopy__(memo)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.as_subclass(Tensor))
+
+    def _repr_png_(self) -> bytes:
+        images = self.reshape(-1, *self.shape[-3:])[:MOST_SHOWN]
+        columns = len(images) if len(images) <= 10 else columns_for(len(images), 1)
+        return png(enlarged(to_pillow(sheet(images, columns)), min(_NOTEBOOK_TILE * columns, _NOTEBOOK_SIDE)))
+
+
+def showing(x: Tensor) -> Tensor:
+    """`x`, as `Images` if it has the shape of one or more."""
+    return x.as_subclass(Images) if x.ndim in (3, 4) and x.shape[-3] in (1, 3) and x.numel() else x
+
+
+def to_pillow(images: Tensor) -> Image.Image:
+    """An image (C, H, W) in [-1, 1] as a grey or RGB picture, or a batch (B, C, H, W) as one grid.
+
+    It undoes `read_image`. For a picture of each image, use `map(to_pillow, images)`.
+    """
+    if not (isinstance(showing(images), Images) and images.is_floating_point()):
+        raise UserError(
+            "A picture is made from floats shaped (C, H, W) or (B, C, H, W), with 1 or 3 channels, "
+            f"not from {images.dtype} {tuple(images.shape)}."
+        )
+    image = images if images.ndim == 3 else sheet(images, columns_for(len(images), 1))
+    return Image.fromarray(to_levels(image).permute(1, 2, 0).squeeze(-1).cpu().numpy())
+
+
+def enlarged(picture: Image.Image, side: int) -> Image.Image:
+    """With each pixel repeated as often as fits within `side`."""
+    zoom = max(side // max(picture.size), 1)
+    return picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
+
+
+def sheet(images: Tensor, columns: int, gap: int = 2) -> Tensor:
+    """(B, C, H, W) tiled in rows on white, as one (C, H', W') image."""
+    columns = min(columns, len(images))
+    padded = torch.nn.functional.pad(images, (0, gap, 0, gap, 0, 0, 0, -len(images) % columns), value=1.0)
+    _, channels, height, width = padded.shape
+    tiles = padded.reshape(-1, columns, channels, height, width).permute(2, 0, 3, 1, 4)
+    return tiles.reshape(channels, -1, columns * width)[:, :-gap, :-gap]
+
+
+def columns_for(count: int, prompts: int) -> int:
+    """A near-square number of columns that keeps each of the prompts taking turns in its own columns."""
+    side = math.ceil(math.sqrt(count))
+    return side if prompts > 2 * side + 4 else prompts * max(1, round(side / prompts))
+
+
+def png(image: Tensor | Image.Image, text: Mapping[str, str] | None = None) -> bytes:
+    """The PNG file of an image (C, H, W), with `text` as its metadata."""
+    info = PngImagePlugin.PngInfo()
+    for key, value in (text or {}).items():
+        info.add_text(key, value)
+    file = io.BytesIO()
+    picture = to_pillow(image) if isinstance(image, Tensor) else image
+    # Harder compression takes several times as long on a photo, for a file a tenth smaller.
+    picture.save(file, "PNG", pnginfo=info, compress_level=1 if picture.width * picture.height > 2**17 else 6)
+    return file.getvalue()
+
+
+def gif(frames: Sequence[Tensor], seconds: float = 3.0, hold: float = 1.5) -> bytes:
+    """A looping animation that takes `seconds`, then holds its last frame."""
+    first, *rest = map(to_pillow, frames)
+    durations = [max(20, round(1000 * seconds / len(frames)))] * len(rest) + [round(1000 * hold)]
+    file = io.BytesIO()
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=durations if rest else 0, loop=0)
+    return file.getvalue()
