@@ -15,6 +15,7 @@ ROWS = {
     "6": "pixnerd:main",
     "7": "few_steps:distilling",
     "8": "reading:main",
+    "studio": "studio:main",
     "growth": "growth:main",
     "pixnerd": "pixnerd:image",
     "illusions": "illusions:main",

@@ -23,3 +23,4 @@ from .lessons.teaching import course as course
 from .models import Model as Model
 from .sampling.sampler import Sampler as Sampler
 from .studies.conducting import study as study
+from .studio.serving import app as app

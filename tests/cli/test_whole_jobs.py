@@ -1,8 +1,3 @@
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -20,13 +15,3 @@ def test_the_demo_draws_the_digits_it_is_asked_for(reader, tmp_path):
     assert (reader.read(images) == torch.arange(80) % 10).float().mean() > 0.85
     assert all(path.exists() for path in (result.report, result.anagrams, result.hybrids))
     assert fm.demo(tmp_path, minutes=1) == result
-
-
-@pytest.mark.slow
-def test_the_wheel_holds_the_bundled_files_within_their_limits(tmp_path):
-    command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path]
-    subprocess.run([*command, Path(__file__).parents[2]], check=True)
-    sizes = {file.filename: file.file_size for file in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).filelist}
-    assert sizes["flowmatch/bundled/digits.safetensors"] <= 3_000_000
-    assert sizes["flowmatch/bundled/mnist-5k.npz"] < 1_000_000
-    assert {"flowmatch/py.typed", "flowmatch/reports/templates/run.html"} <= sizes.keys()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from cyclopts import App, Parameter
 
+from flowmatch.cli import serving
 from flowmatch.cli.making_images import anagram, denoise, edit, hybrid, sample
 from flowmatch.cli.making_models import course, demo, distill, train, tune
 from flowmatch.cli.measuring import evaluate, info, study
@@ -31,6 +32,8 @@ _COMMANDS: list[Callable[..., None]] = [
     tune,
     distill,
     info,
+    serving.app,
 ]
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
+app.register_install_completion_command(help="Install completion for bash, zsh or fish.")

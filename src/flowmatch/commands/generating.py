@@ -92,7 +92,7 @@ def sample(
         if noise.shape != (count, *model.shape):
             raise UserError(f"The noise must have shape {(count, *model.shape)}, not {tuple(noise.shape)}.")
     elif count is None:
-        count = len(prompts) * -(-(1 if model.text else 16) // len(prompts))
+        count = usual_count(model, len(prompts))
     guidance = None if guidance == model.distilled_guidance else guidance  # It is in the weights already.
     changes = {"steps": steps, "solver": solver, "shift": shift}
     sampler = model.sampler.updated(changes | {"guidance": guidance, "guidance_interval": guidance_interval})
@@ -119,6 +119,11 @@ def sample(
     if folder is None:
         deque(frames, maxlen=0)
     return cast(WrittenSamples, generation.team.share(folder and _write(generation, frames, folder, animate)))
+
+
+def usual_count(model: Model, prompts: int) -> int:
+    """About 16, in whole turns of the prompts; for a text model, which is slow, one for each."""
+    return prompts * -(-(1 if model.text else 16) // prompts)
 
 
 def _write(

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from functools import partial, wraps
 from pathlib import Path
@@ -16,6 +16,7 @@ import torch
 from torch import distributed
 
 from flowmatch.core.devices import pick_device
+from flowmatch.core.environment import environment
 from flowmatch.core.errors import FlowmatchError, UserError
 from flowmatch.core.events import ignore
 from flowmatch.core.processes import threads_limited, worker
@@ -138,14 +139,7 @@ def _joined(team: Team, local_rank: int, address: str, device: str | None) -> It
             distributed.destroy_process_group()
 
 
-@contextmanager
-def _on_loopback() -> Iterator[None]:
+def _on_loopback() -> AbstractContextManager[None]:
     """Members trust what they are sent, so local ones must not listen to the network."""
-    before = {name: os.environ.get(name) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
-    os.environ.update(dict.fromkeys(before, "lo0" if sys.platform == "darwin" else "lo"))
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    return environment(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)

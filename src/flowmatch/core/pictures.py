@@ -19,7 +19,7 @@ _NOTEBOOK_SIDE, _NOTEBOOK_TILE = 640, 128
 class Images(Tensor):
     """A tensor (B, C, H, W) or (C, H, W) in [-1, 1] that a notebook shows as a picture.
 
-    Choosing some of its images keeps that. Any other operation, a copy and a pickle give a plain tensor.
+    Choosing some of its images keeps that. Arithmetic, a copy and a pickle give a plain tensor.
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -28,14 +28,20 @@ class Images(Tensor):
         chosen = super().__getitem__(index)
         return showing(chosen) if chosen.shape[-3:] == self.shape[-3:] else chosen
 
+    def detach(self) -> Tensor:
+        return showing(super().detach())  # nn.Parameter requires that this keeps the type.
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self.as_subclass(Tensor).__reduce_ex__(protocol)
+        return self._plain().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
-        return self.as_subclass(Tensor).__deepcopy__(memo)
+        return self._plain().__deepcopy__(memo)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return repr(self.as_subclass(Tensor))
+        return repr(self._plain())
+
+    def _plain(self) -> Tensor:
+        return super().detach().requires_grad_(self.requires_grad)
 
     def _repr_png_(self) -> bytes:
         images = self.reshape(-1, *self.shape[-3:])[:MOST_SHOWN]

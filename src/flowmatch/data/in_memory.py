@@ -41,6 +41,8 @@ class InMemory:
                 f"Cannot take images from a {self.name}. Give a path, a tensor, an array, a list, "
                 "or a Dataset with a length."
             )
+        if isinstance(items, tuple) and len(items) == 2 and getattr(items[1], "ndim", None) == 1:
+            raise UserError("Give images with their labels as TensorDataset(images, labels).")
         self.items, self.classes, self.value_range = items, classes, value_range
         self.columns = (
             items.tensors

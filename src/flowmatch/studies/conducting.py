@@ -18,9 +18,11 @@ from flowmatch.core.events import Notice, Observer, duration, ignore
 from flowmatch.core.files import RESULTS_MARKER, PathLike, user_path, write_atomically
 from flowmatch.core.processes import threads_limited
 from flowmatch.core.settings import Scale
+from flowmatch.core.shell import command_line
 from flowmatch.core.specs import positive
 from flowmatch.reports.inline import framed
 from flowmatch.studies.design import Design, read_design
+from flowmatch.studies.folders import REPORT_FILE, STUDY_FILE
 from flowmatch.studies.preparing import prepare
 from flowmatch.studies.publishing import FORMAT, publish
 from flowmatch.studies.recommending import Recommendation, recommend
@@ -28,8 +30,6 @@ from flowmatch.studies.results import Results
 from flowmatch.studies.slurm import Slurm
 from flowmatch.studies.timing import estimate_seconds, pin_budget
 from flowmatch.studies.workers import Workers
-
-_STUDY_FILE = "study.json"
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def study(
     if (slurm_options or not wait) and not slurm:
         raise UserError("--slurm-option and --no-wait go with --slurm.")
     cluster = Slurm.checked(root, slurm_options) if slurm else None
-    stored = read_marker(root, _STUDY_FILE, "study", "identity", FORMAT)
+    stored = read_marker(root, STUDY_FILE, "study", "identity", FORMAT)
     prepared = prepare(design, str(name), root, target, observe)
     identity = design.base | {
         "title": design.title,
@@ -131,14 +131,16 @@ def study(
             (root / RESULTS_MARKER).touch()
             # Commands that start together must agree on the budgets, so one pins them and the rest read them.
             held.enter_context(FileLock(root / LOCK_FILE))
-            if stored := read_marker(root, _STUDY_FILE, "study", "identity", FORMAT):
+            if stored := read_marker(root, STUDY_FILE, "study", "identity", FORMAT):
                 _require_same(root, stored["identity"], identity)
         budgets = stored["budgets"] if stored else {}
         with threads_limited(crew.threads):
             prepared = [pin_budget(each, budgets) for each in prepared]
         if not dry_run:
-            record = {"format": FORMAT, "identity": identity, "budgets": budgets}
-            write_atomically(root / _STUDY_FILE, json.dumps(record, indent=2).encode())
+            asked = {"data": data, "scale": scale, "seeds": seeds, "metric": added, "minutes": minutes}
+            command = command_line("study", [name], {"out": out} | asked | weights)
+            record = {"format": FORMAT, "identity": identity, "budgets": budgets, "command": command}
+            write_atomically(root / STUDY_FILE, json.dumps(record, indent=2).encode())
     with threads_limited(crew.threads):
         seconds = {} if cluster and not dry_run else estimate_seconds(prepared)
     cells = [cell for each in prepared for cell in each.cells]
@@ -180,7 +182,7 @@ def study(
         estimated_seconds=round(estimate),
         seconds=round(time.monotonic() - started, 1),
         results=root / "results.csv",
-        report=root / "report.html",
+        report=root / REPORT_FILE,
         recommendation=recommendation,
     )
 

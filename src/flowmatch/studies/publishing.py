@@ -20,6 +20,7 @@ from flowmatch.reports.tables import csv_text
 from flowmatch.studies import exhibits
 from flowmatch.studies.cells import SHOWN_SAMPLES, Cell
 from flowmatch.studies.design import Design
+from flowmatch.studies.folders import REPORT_FILE
 from flowmatch.studies.preparing import Prepared
 from flowmatch.studies.recommending import Recommendation
 from flowmatch.studies.results import Results, name_of, status
@@ -78,7 +79,7 @@ def publish(
     }
     files["results.json"] = json.dumps(document, indent=1).encode()
     files["results.csv"] = csv_text(results.rows()).encode()
-    files["report.html"] = render("study.html", page).encode()
+    files[REPORT_FILE] = render("study.html", page).encode()
     for name, content in files.items():
         (root / name).parent.mkdir(exist_ok=True)
         write_atomically(root / name, content)

@@ -1,0 +1,1 @@
+"""The browser app: widgets over the public functions."""

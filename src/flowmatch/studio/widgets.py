@@ -1,0 +1,120 @@
+"""Controls that several tabs share, and that follow the chosen model."""
+
+from collections.abc import Callable
+from html import escape
+from typing import Any, TypeVar
+
+import gradio as gr
+from PIL import Image
+
+import flowmatch as fm
+from flowmatch.core.errors import FlowmatchError
+from flowmatch.models import Model
+from flowmatch.studio.workspace import Workspace
+
+Component = TypeVar("Component")
+
+_TEXTS = ("an oil painting of a fox", "an oil painting of a mountain village")
+_CANVAS_SIDE = 448
+
+
+class Studio:
+    """What a tab is built on: the workspace, and the choice of model above all tabs."""
+
+    def __init__(self, workspace: Workspace, page: gr.Blocks) -> None:
+        self.workspace, self.page = workspace, page
+        self.source = gr.Dropdown(workspace.models(), label="Model", filterable=False, scale=3, min_width=280)
+        self._makers: dict[Any, Callable[[Model], Any]] = {}
+
+    def fitted(self, make: Callable[[Model], Component]) -> Component:
+        """A component that is made again for each model that is chosen."""
+        component = make(self.workspace.model(self.workspace.first))
+        self._makers[component] = make
+        return component
+
+    def follow_model(self) -> None:
+        """Call it once every tab is built."""
+
+        def refit(source: str) -> list[Any]:
+            try:
+                model = self.workspace.model(source)
+            except FlowmatchError as error:
+                raise plain(error) from None
+            return [make(model) for make in self._makers.values()]
+
+        self.page.load(lambda: gr.update(choices=self.workspace.models()), None, self.source)
+        self.source.change(refit, self.source, list(self._makers), show_progress="hidden")
+
+    def prompt(self, label: str = "Prompt", blank: str | None = None, example: int = 0) -> gr.Dropdown:
+        """A class or a text. It starts at the choice `blank`, for none, or else at an example."""
+
+        def make(model: Model) -> gr.Dropdown:
+            if model.text:
+                return gr.Dropdown(_TEXTS, value=_TEXTS[example], allow_custom_value=True, label=label)
+            choices = [(name, name) for name in model.classes]
+            if blank or not choices:
+                choices.insert(0, (blank if blank and choices else "This model has no classes", ""))
+            # For digits, a pair that makes a good illusion.
+            start = 0 if blank else (2, 7)[example] if len(choices) > 7 else example % len(choices)
+            return gr.Dropdown(choices, value=choices[start][1], allow_custom_value=False, label=label)
+
+        return self.fitted(make)
+
+    def guidance(self) -> gr.Slider:
+        def make(model: Model) -> gr.Slider:
+            free = model.conditional and model.unconditional and model.distilled_guidance is None
+            value = model.distilled_guidance or model.sampler.guidance
+            return gr.Slider(0, max(10, value), value, step=0.1, interactive=free, label="Guidance")
+
+        return self.fitted(make)
+
+    def example(self, source: str, seed: int | None) -> Image.Image:
+        """One of the model's own images, large enough to paint on."""
+        try:
+            classes = self.workspace.model(source).classes
+            prompt = classes[(3 + (seed or 0)) % len(classes)] if classes else None
+            job = self.workspace.call("sample", source, prompt=prompt, count=1, seed=seed)
+            picture = fm.to_pillow(fm.read_image(next(job.future.result().images.glob("*.png"))))
+        except FlowmatchError as error:
+            raise plain(error) from None
+        zoom = max(_CANVAS_SIDE // max(picture.size), 1)
+        return picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.LANCZOS)
+
+
+def number(label: str, value: int) -> gr.Number:
+    return gr.Number(value, precision=0, label=label, min_width=80)
+
+
+def seed() -> gr.Number:
+    return number("Seed", 0)
+
+
+def picture(label: str, height: int = 320, min_width: int = 160) -> gr.Image:
+    """A result, enlarged to its box without blurring."""
+    return gr.Image(
+        label=label,
+        interactive=False,
+        format="png",
+        buttons=["download"],
+        height=height,
+        min_width=min_width,
+        elem_classes="result",
+    )
+
+
+def gallery(label: str, preview: bool = True) -> gr.Gallery:
+    return gr.Gallery(
+        label=label,
+        columns=4,
+        allow_preview=preview,
+        buttons=["download"],
+        height="auto",
+        object_fit="contain",
+        interactive=False,
+        elem_classes="result",
+    )
+
+
+def plain(error: Exception) -> gr.Error:
+    """A toast, which Gradio would otherwise read as HTML."""
+    return gr.Error(escape(str(error)), print_exception=False)
