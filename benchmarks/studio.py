@@ -25,6 +25,7 @@ def main():
                 ("Edit", "Edit", "Edits"),
             ]:
                 tab = Tab(page, name)
+                page.wait_for_timeout(2000)
                 times = [_seconds(tab, button, label, seed) for seed in range(1, 8)]
                 print(f"{name}: first {times[0]:.2f} s, median {median(times):.2f}, worst {max(times):.2f}")
 

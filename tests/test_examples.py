@@ -24,14 +24,14 @@ def test_each_has_a_test():
 
 
 def test_the_toy_flow_covers_its_circle():
-    points = runpy.run_path(EXAMPLES / "toy_flow.py")["points"]
+    points = runpy.run_path(str(EXAMPLES / "toy_flow.py"))["points"]
     assert (points.norm(dim=1) - 3).abs().median() < 0.15
     assert torch.histc(torch.atan2(*points.T), 8).min() > 80
     assert Path("toy-flow.png").exists()
 
 
 def test_the_dataset_teaches_discs_from_squares():
-    runpy.run_path(EXAMPLES / "train_on_a_dataset.py")
+    runpy.run_path(str(EXAMPLES / "train_on_a_dataset.py"))
 
     def filled_share_of_box(image):
         white = image[0] > 0
@@ -46,7 +46,7 @@ def test_the_dataset_teaches_discs_from_squares():
 
 
 def test_the_judge_decides_the_ranking():
-    found = runpy.run_path(EXAMPLES / "illusion_with_a_judge.py")["found"]
+    found = runpy.run_path(str(EXAMPLES / "illusion_with_a_judge.py"))["found"]
     assert (found.images.mean((1, 2, 3)).diff() < 0).all()
     assert Image.open("bold.gif").n_frames > 10
 

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused before it is read. docs/data.md states them."""
+"""Sizes past which input is refused before it is read. docs/reference/data.md states them."""
 
 MAX_PIXELS = 250_000_000  # Phone cameras reach 200 megapixels.
 MAX_IMAGE_BYTES = 2**30

@@ -1,6 +1,6 @@
 """The default recipe's rules of thumb, from the data's size and the amount of training.
 
-docs/training.md gives the measurements behind them, and says where they are extrapolated.
+docs/reference/training.md gives the measurements behind them, and says where they are extrapolated.
 """
 
 import math
