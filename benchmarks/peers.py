@@ -84,19 +84,24 @@ def held_out_loss(model: fm.Model, data: ImageSet, draws: int) -> float:
     return total / draws
 
 
-def shipped_steps(data: ImageSet, size: int, bfloat16: bool) -> Iterator[None]:
-    """The steps of its CIFAR-10 example: optimal transport, Adam, clipping, and an average of the weights."""
-    device = pick_device()
-    unet = UNetModel(
+def cifar_network(width: int = 128) -> UNetModel:
+    """That of its CIFAR-10 example."""
+    return UNetModel(
         dim=(3, 32, 32),
         num_res_blocks=2,
-        num_channels=128,
+        num_channels=width,
         channel_mult=[1, 2, 2, 2],
         num_heads=4,
         num_head_channels=64,
         attention_resolutions="16",
         dropout=0.1,
-    ).to(device)
+    )
+
+
+def shipped_steps(data: ImageSet, size: int, bfloat16: bool) -> Iterator[None]:
+    """The steps of its CIFAR-10 example: optimal transport, Adam, clipping, and an average of the weights."""
+    device = pick_device()
+    unet = cifar_network().to(device)
     average, optimizer = copy.deepcopy(unet).state_dict(), torch.optim.Adam(unet.parameters(), 2e-4)
     matcher = ExactOptimalTransportConditionalFlowMatcher(sigma=0.0)
     for step in count():

@@ -34,19 +34,10 @@ def write_diffusers(folder, scheduler=None, **settings):
 
 def write_torchcfm(path, width=32, prefix=""):
     """Also returns their network, with no layer left at zero."""
-    from torchcfm.models.unet.unet import UNetModelWrapper
+    from benchmarks.peers import cifar_network
 
     torch.manual_seed(0)
-    network = UNetModelWrapper(
-        dim=(3, 32, 32),
-        num_res_blocks=2,
-        num_channels=width,
-        channel_mult=[1, 2, 2, 2],
-        num_heads=4,
-        num_head_channels=64,
-        attention_resolutions="16",
-        dropout=0.1,
-    ).eval()
+    network = cifar_network(width).eval()
     with torch.no_grad():
         for weight in network.parameters():
             weight += 0.02 * torch.randn_like(weight)

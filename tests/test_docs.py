@@ -57,14 +57,14 @@ def test_the_quick_commands_run(words, capsys):
 
 @pytest.mark.slow
 def test_the_readme_makes_a_model_an_edit_and_an_illusion_of_two_classes():
-    for name, colour in [("roses", (200, 30, 30)), ("tulips", (30, 30, 200))]:
+    for name, colour in [("Horses", (200, 30, 30)), ("cars", (30, 30, 200))]:
         (folder := Path("photos", name)).mkdir(parents=True)
         for number in range(20):
             Image.new("RGB", (300 + number, 280), tuple(each + number for each in colour)).save(
                 folder / f"{number}.jpg"
             )
     Image.new("RGB", (400, 300), "grey").save("any.jpg")
-    for words in commands(ROOT / "README.md")[:-1]:
+    for words in commands(ROOT / "README.md")[:4]:
         main(["0.2" if word == "5" else word for word in words])
     red, _, blue = fm.read_image("samples/images/000000.png").mean((1, 2))
     assert red > 0 > blue

@@ -38,6 +38,8 @@ def test_images_are_otherwise_plain_tensors(digits):
     for same in (torch.load(io.BytesIO(file.getvalue())), copy.deepcopy(digits), digits * 1):
         assert type(same) is torch.Tensor
         assert torch.equal(same, digits)
+    many = [fm.read_image(torch.full((1, 2, 2), -level / 100)) for level in range(100)]
+    assert torch.equal(torch.stack(copy.deepcopy(many)), torch.stack(many))
     assert "image/png" not in displayed(digits[0, 0, :3])
     assert repr(digits).startswith("tensor(")
     assert copy.deepcopy(torch.nn.Parameter(digits)).requires_grad
@@ -67,6 +69,8 @@ def test_a_batch_becomes_a_grid_and_other_tensors_are_refused(digits):
     assert fm.to_pillow(digits).size == (58, 58)
     with pytest.raises(fm.UserError, match=r"not from torch.float32 \(5, 2\)"):
         fm.to_pillow(torch.zeros(5, 2))
+    with pytest.raises(fm.UserError, match="not from list"):
+        fm.to_pillow(list(digits))
 
 
 @pytest.mark.slow

@@ -182,3 +182,10 @@ def test_earlier_results_are_replaced_only_on_request_and_other_files_never(tmp_
     with pytest.raises(fm.UserError, match=r"202401\.png"):
         fm.sample(model, count=2, out=tmp_path, overwrite=True)
     assert (tmp_path / "images" / "202401.png").exists()
+
+
+def test_a_class_may_be_named_in_any_case_unless_that_is_ambiguous():
+    model = fm.Model(point_model(targets(3)).flow, (1, 4, 4), ["Roses", "us", "US"])
+    assert model.labels(["roses", "us", "US"]) == [0, 1, 2]
+    with pytest.raises(fm.UserError, match="Unknown class 'Us'"):
+        model.labels(["Us"])

@@ -1,5 +1,7 @@
 """Images that Python holds give the same result as their files."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -41,7 +43,7 @@ def stored(tmp_path_factory):
         (TensorDataset(BYTES, torch.from_numpy(LABELS)[:, None]), {}),
         (TensorDataset(BYTES / 255, torch.from_numpy(LABELS)), {"value_range": (0, 1)}),
         (Items(lambda index: (FLOATS[index], torch.tensor(LABELS[index]))), {}),
-        (Items(lambda index: {"img": Image.fromarray(LEVELS[index]), "label": LABELS[index]}), {}),
+        (Items(lambda index: {"img": Image.fromarray(LEVELS[index]), "fine_label": LABELS[index]}), {}),
         (list(zip(LEVELS, map(str, LABELS), strict=True)), {}),
     ],
 )
@@ -62,10 +64,33 @@ def test_a_torchvision_folder_brings_its_class_names_and_sizes(tmp_path):
     for index, name in enumerate(["cat", "dog", "dog"]):
         (tmp_path / name).mkdir(exist_ok=True)
         Image.fromarray(LEVELS[index, index:]).save(tmp_path / name / f"{index}.png")
-    summary = fm.info(Subset(datasets.ImageFolder(tmp_path), [2, 0, 1]))
+    folder = datasets.ImageFolder(tmp_path)
+    summary = fm.info(Subset(Subset(folder, [2, 0]) + Subset(folder, [1]), [2, 0, 1]))
     assert summary["images_per_class"] == {"cat": 1, "dog": 2}
     assert summary["sizes"] == {"6x8": 1, "5x8": 1, "4x8": 1}
-    assert fm.info(sorted(tmp_path.glob("*/*.png")))["sizes"] == summary["sizes"]
+
+    (tmp_path / "cat/cut.png").write_bytes((tmp_path / "cat/0.png").read_bytes()[:80])
+    listed = fm.info([(path, path.parent.name) for path in sorted(tmp_path.glob("*/*.png"))])
+    assert (listed["images_per_class"], listed["sizes"]) == (summary["images_per_class"], summary["sizes"])
+    assert [problem["name"] for problem in listed["problems"]] == [str(tmp_path / "cat/cut.png")]
+    with pytest.raises(fm.UserError, match=r"Cannot read .*cut\.png"):
+        fm.read_image(Image.open(tmp_path / "cat/cut.png"))
+
+
+def test_samples_in_a_tensor_are_scored_in_their_own_range():
+    samples = open_data("fourier:4").test.images(slice(8))
+    expected = fm.evaluate(samples, "fourier:4", metric="residual")
+    assert fm.evaluate(samples / 2 + 0.5, "fourier:4", metric="residual", value_range=(0, 1)) == expected
+
+
+def test_a_zip_leaves_out_runs_and_samples_as_its_folder_does(tmp_path):
+    (tmp_path / "photos/a").mkdir(parents=True)
+    Image.fromarray(LEVELS[0]).save(tmp_path / "photos/a/0.png")
+    fm.train(tmp_path / "photos", tmp_path / "photos/runs/one", steps=1, report=False)
+    fm.sample("digits", count=2, steps=1, out=tmp_path / "photos/samples")
+    for folder, count in [("photos", 1), ("photos/samples", 3)]:
+        zipped = shutil.make_archive(tmp_path / str(count), "zip", tmp_path, folder)
+        assert fm.info(zipped)["images"] == fm.info(tmp_path / folder)["images"] == count
 
 
 def test_a_run_on_a_dataset_with_random_transforms_resumes_and_is_scored(tmp_path):

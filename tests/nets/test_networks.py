@@ -26,19 +26,10 @@ def test_the_presets_have_the_published_sizes():
 
 
 def test_our_unet_with_torchcfms_weights_gives_its_output():
-    from torchcfm.models.unet.unet import UNetModelWrapper
+    from benchmarks.peers import cifar_network
 
     torch.manual_seed(0)
-    theirs = UNetModelWrapper(
-        dim=(3, 32, 32),
-        num_res_blocks=2,
-        num_channels=128,
-        channel_mult=[1, 2, 2, 2],
-        num_heads=4,
-        num_head_channels=64,
-        attention_resolutions="16",
-        dropout=0.1,
-    )
+    theirs = cifar_network()
     ours = PRESETS["unet:torchcfm"].build((3, 32, 32), 0).eval()
     for mine, given in zip(ours.parameters(), randomised(theirs).parameters(), strict=True):
         mine.data.copy_(given.view(mine.shape))

@@ -4,6 +4,10 @@ import pytest
 
 from benchmarks.browsing import CHROMIUM, chromium
 
+# Gradio hides what overflows, so the page's own width would not show it. A report's tables scroll.
+RIGHTMOST = """Math.max(document.documentElement.scrollWidth, ...[...document.querySelectorAll(
+    ".block, .block img, [role=tab]")].map(each => each.getBoundingClientRect().right))"""
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -23,6 +27,6 @@ def look(request):
             page.wait_for_timeout(500)
             if folder := os.environ.get("SCREENSHOTS"):
                 page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(RIGHTMOST) <= width
 
     return look

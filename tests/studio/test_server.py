@@ -22,13 +22,20 @@ def test_it_listens_on_loopback_and_serves_only_its_own_page_and_results(tmp_pat
     for path in others:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("private")
-    # As if set for another app.
+    (deaf := socket.socket()).bind(("127.0.0.1", 0))
+    # As if set for other programs.
     variables = {
         "GRADIO_ALLOWED_PATHS": str(tmp_path),
         "GRADIO_SERVER_NAME": "127.0.0.2",
         "TMPDIR": str(tmp_path),
+        "http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}",
+        "no_proxy": "",
+        "NO_PROXY": "",
     }
-    with studio(tmp_path, env=os.environ | variables) as address, httpx.Client(base_url=address) as client:
+    with (
+        studio(tmp_path, env=os.environ | variables) as address,
+        httpx.Client(base_url=address, trust_env=False) as client,
+    ):
         port = urlsplit(address).port
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.2", port))
@@ -66,7 +73,7 @@ def test_with_a_password_nothing_works_until_it_is_given(browser, tmp_path):
         result = tab.picture("Images").get_attribute("src")
         assert page.request.get(result).ok
 
-        with httpx.Client(base_url=address) as client:
+        with httpx.Client(base_url=address, trust_env=False) as client:
             assert client.post("/login", data={"username": "anyone", "password": "sesame"}).is_client_error
             refused = [client.get(result), client.get("/config"), client.post("/gradio_api/upload")]
             assert {answer.status_code for answer in refused} == {401}

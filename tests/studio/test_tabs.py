@@ -13,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 from playwright.sync_api import expect
-from processes import write_study
+from processes import until, write_study
 
 import flowmatch as fm
 from benchmarks.browsing import Tab, studio
@@ -88,14 +88,24 @@ def shown(image):
     return fm.read_image(Image.open(io.BytesIO(image.page.request.get(image.get_attribute("src")).body())))
 
 
-def stroke(tab, *points):
-    box = tab.panel.locator("canvas").first.bounding_box()
+def stroke(tab, colour, *points):
+    """Painted again until it shows, since nothing says when the canvas is ready."""
+    canvas = tab.panel.locator("canvas").first
+    box = canvas.bounding_box()
     first, *rest = [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in points]
-    tab.page.mouse.move(*first)
-    tab.page.mouse.down()
-    for point in rest:
-        tab.page.mouse.move(*point, steps=6)
-    tab.page.mouse.up()
+
+    def painted():
+        tab.page.mouse.move(*first)
+        tab.page.mouse.down()
+        for point in rest:
+            tab.page.mouse.move(*point, steps=6)
+        tab.page.mouse.up()
+        tab.page.mouse.move(0, 0)
+        tab.page.wait_for_timeout(1000)
+        spot = tab.page.screenshot(clip={"x": first[0], "y": first[1], "width": 1, "height": 1})
+        return Image.open(io.BytesIO(spot)).convert("RGB").getpixel((0, 0)) == colour
+
+    until(painted, seconds=30)
 
 
 def test_generate_draws_the_chosen_digit(page, home, reader, look):
@@ -130,8 +140,11 @@ def test_denoise_follows_its_slider(page, home, look):
     expect(tab.command).to_have_value(re.compile("--at 0.5"))
     digit = fm.sample("digits", "4", count=1)[0]
     fm.to_pillow(digit).save(home / "my four (1).png")
-    tab.panel.get_by_role("button", name="Remove Image").click()
-    tab.panel.locator("input[type=file]").set_input_files(home / "my four (1).png")
+    (home / "notes.png").write_text("words")
+    for name, status in [("notes.png", "notes.png: not an image"), ("my four (1).png", "^$")]:
+        tab.panel.get_by_role("button", name="Clear").click()
+        tab.panel.locator("input[type=file]").set_input_files(home / name)
+        expect(tab.status).to_have_text(re.compile(status))
     errors = []
     for t in ("0.2", "0.9"):
         expect(tab.command).to_have_value(re.compile("my-four-1.png"))
@@ -149,8 +162,8 @@ def test_denoise_follows_its_slider(page, home, look):
 def test_edit_turns_a_drawing_into_a_digit_and_keeps_what_is_not_masked(page, home, reader, look):
     tab = Tab(page, "Edit")
     tab.panel.get_by_role("button", name="Brush").click()
-    page.wait_for_timeout(3000)
-    stroke(tab, (0.4, 0.3), (0.7, 0.3), (0.5, 0.8))
+    expect(tab.panel.locator("canvas").first).to_be_visible()
+    stroke(tab, (255, 255, 255), (0.4, 0.3), (0.7, 0.3), (0.5, 0.8))
     tab.choose("Turn it into", "7")
     tab.slider("Strength").fill("0.4")
     tab.button("Edit").click()
@@ -162,8 +175,7 @@ def test_edit_turns_a_drawing_into_a_digit_and_keeps_what_is_not_masked(page, ho
 
     tab.panel.get_by_label("Marks what to redraw").click()
     expect(tab.slider("Strength")).to_have_value("1")
-    page.wait_for_timeout(3000)
-    stroke(tab, (0.35, 0.7), (0.7, 0.7))
+    stroke(tab, (255, 0, 200), (0.35, 0.7), (0.7, 0.7))
     tab.button("Edit").click()
     images = repeated(tab, home, "--mask .* --start 0 ")
     words = shlex.split(tab.command.input_value())
@@ -209,6 +221,7 @@ def test_a_dropped_folder_trains_stops_resumes_and_is_then_used(page, home, tmp_
         for number in range(120):  # More than a browser lists at once.
             levels = np.random.default_rng(number).integers(level - 20, level + 20, (12, 12), np.uint8)
             Image.fromarray(levels).save(folder / f"{number}.png")
+    fm.sample("digits", count=1, out=tmp_path / "my shades/samples")  # Not a class.
     tab = Tab(page, "Train")
     tab.button("Train").click()
     expect(tab.status.get_by_role("alert")).to_contain_text("Drop in a folder")
@@ -219,7 +232,7 @@ def test_a_dropped_folder_trains_stops_resumes_and_is_then_used(page, home, tmp_
         session.send(
             "Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 9, "y": box["y"] + 9, "data": drag}
         )
-    expect(tab.panel.locator(".drop-status")).to_have_text("Ready: my shades (240 files)")
+    expect(tab.panel.locator(".drop-status")).to_have_text("Ready: my shades (243 files)")
     tab.panel.get_by_label("Minutes").fill("0.5")
     tab.button("Train").click()
     expect(tab.status).to_contain_text("Training: ")
@@ -235,7 +248,9 @@ def test_a_dropped_folder_trains_stops_resumes_and_is_then_used(page, home, tmp_
     tab = Tab(page, "Train")
     expect(tab.status).to_contain_text("Finished.", timeout=120_000)
     assert fm.info(run)["training"]["steps"] == planned
-    assert downloaded(tab)["model.safetensors"] == (run / "model.safetensors").read_bytes()
+    assert fm.info(run)["classes"] == [MARKUP, "dark"]
+    files = downloaded(tab)
+    assert all(files[name] == (run / name).read_bytes() for name in ("model.safetensors", ".gitignore"))
     expect(tab.panel.frame_locator("iframe").locator("h1")).to_have_text("A flow model of my-shades.zip")
     expect(tab.picture("Preview")).to_be_visible()
     expect(tab.panel.locator(".vega-embed").locator("canvas, svg").first).to_be_visible()
@@ -258,15 +273,58 @@ def test_a_chosen_zip_without_images_is_refused_and_leaves_no_training(page, hom
     tab.button("Train").click()
     expect(tab.status.get_by_role("alert")).to_contain_text("Found no images in notes.zip.")
     assert not list(home.glob("runs/studio/models/notes*"))
+    page.reload()  # A page that was closed at the time is told too.
+    expect(Tab(page, "Train").status.get_by_role("alert")).to_contain_text("Found no images in notes.zip.")
 
 
 def test_studies_opens_a_finished_report(page, home, bars_file, look):
     expect(Tab(page, "Studies").panel).to_contain_text("There is no finished study")
-    with chdir(home):
-        fm.study(write_study(Path("two.toml"), bars_file, steps=20), "runs/two", seeds=2)
+    (home / "runs").mkdir(exist_ok=True)
+    with chdir(home / "runs"):
+        fm.study(write_study(Path("two.toml"), bars_file, steps=20), "two", seeds=2)
     Tab(page, "Generate")
     tab = Tab(page, "Studies")
     expect(tab.panel.frame_locator("iframe").locator("body")).to_contain_text("means over 2 seeds")
-    expect(tab.command).to_have_value("flowmatch study two.toml --out runs/two --scale quick --seeds 2")
+    expect(tab.command).to_have_value("flowmatch study runs/two.toml --out runs/two --scale quick --seeds 2")
     assert downloaded(tab)["results.csv"] == (home / "runs/two/results.csv").read_bytes()
     look(page, "studies")
+
+
+def test_every_tab_starts_from_settings_that_suit_each_kind_of_model(
+    browser, pixnerd_folder, bars_file, tmp_path
+):
+    kinds = {
+        "classless": {"classes": False, "size": "8x12"},
+        "always-prompted": {"class_dropout": 0},
+        "one-step": {"times": "fixed:0.4"},
+    }
+    for name, options in kinds.items():
+        fm.train(bars_file, run := tmp_path / "runs/studio/models" / name, steps=2, report=False, **options)
+        run.with_suffix(".json").write_text('{"data": "gone.zip", "minutes": 1, "mirror": false}')
+    refusals = {
+        ("classless", "Illusions"): "needs two classes",
+        **{("one-step", name): "one-step denoiser" for name in ("Generate", "Edit", "Illusions")},
+    }
+    with studio(tmp_path, pixnerd_folder, "--size", 32) as address:
+        page = browser.new_page()
+        page.goto(address)
+        for kind in [str(pixnerd_folder), *kinds]:
+            if kind in kinds:
+                page.get_by_label("Model", exact=True).click()
+                page.get_by_role("option", name=kind).click()
+                Tab(page, "Denoise")  # Each of these models has a look of its own there, once it is chosen.
+                shows, t = {
+                    "classless": ("This model has no classes", "0.5"),
+                    "always-prompted": ("0", "0.5"),
+                    "one-step": ("Anything", "0.4"),
+                }[kind]
+                expect(page.get_by_label("It shows", exact=True)).to_have_value(shows)
+                expect(page.get_by_label("range slider for t", exact=True)).to_have_value(t)
+            for name in ("Generate", "Denoise", "Edit", "Illusions"):
+                tab = Tab(page, name)
+                tab.button("Search" if name == "Illusions" else name).click()
+                if refusal := refusals.get((kind, name)):
+                    expect(tab.status.get_by_role("alert")).to_contain_text(refusal)
+                else:
+                    expect(tab.command).to_have_value(re.compile(kind), timeout=90_000)
+                    assert ("--size 32" in tab.command.input_value()) == (kind not in kinds)

@@ -18,7 +18,7 @@ from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import Observer, ignore, renamed
 from flowmatch.core.fields import Condition, State, estimate, interpolate
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.core.pictures import showing
+from flowmatch.core.notebook import showing
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.data import Picture, read_image
 from flowmatch.editing.denoising import best_blur, tiled_estimate, time_of

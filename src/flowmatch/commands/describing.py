@@ -7,8 +7,8 @@ from flowmatch.commands.loading import BUNDLED_MODELS, is_model_path, is_our_fil
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
-from flowmatch.core.files import PathLike, user_path
-from flowmatch.data import BUILT_IN_NAMES, Data, describe_data, is_named
+from flowmatch.core.files import PathLike, is_named, user_path
+from flowmatch.data import BUILT_IN_NAMES, Data, describe_data
 from flowmatch.data.synthetic import parse_generator
 from flowmatch.models import Model
 from flowmatch.models.card import Card

@@ -17,7 +17,7 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore, renamed
 from flowmatch.core.fields import Condition
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.core.pictures import showing
+from flowmatch.core.notebook import showing
 from flowmatch.data import Picture
 from flowmatch.editing.edits import COURSE_STARTS, comparable_time, inpainting, inverting, renoising
 from flowmatch.models import Model

@@ -12,10 +12,10 @@ from flowmatch.commands.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer
 from flowmatch.core.devices import batches, pick_device
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, ignore
-from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.files import PathLike, is_named, user_path
 from flowmatch.core.specs import positive
 from flowmatch.core.team import CURRENT
-from flowmatch.data import Data, describe_data, is_named, open_data
+from flowmatch.data import Data, open_data
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 
@@ -136,7 +136,8 @@ def _evaluate_images(
     # Beside the images that `sample` wrote lie sheets of them, which are not samples.
     if is_named(images) and (user_path(images) / "images").is_dir():
         images = user_path(images) / "images"
-    samples = open_data(images, classes=False, fallback_side=256, observe=observe).everything()
+    opened = open_data(images, classes=False, fallback_side=256, value_range=value_range, observe=observe)
+    samples = opened.everything()
     count = scoring.samples or len(samples)
     if not 4 <= count <= len(samples):
         raise UserError(f"{name} holds {len(samples)} images, and {max(count, 4)} are needed.")
@@ -147,7 +148,7 @@ def _evaluate_images(
     scorer = Scorer(scoring.updated({"samples": count}), reference, pick_device(device), observe)
     scorer.check()
     rows = samples.spread(count)
-    if list(describe_data(images, classes=False).sizes) != [f"{height}x{width}"]:
+    if not opened.kept_size:
         observe(
             Notice(f"Warning: the images were resized to {height}x{width}, so this is no standard score.")
         )

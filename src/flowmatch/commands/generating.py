@@ -19,7 +19,8 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, ignore
 from flowmatch.core.fields import Condition, Span
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.core.pictures import gif, sheet, showing
+from flowmatch.core.notebook import showing
+from flowmatch.core.pictures import gif, sheet
 from flowmatch.core.team import CURRENT
 from flowmatch.models import Model
 from flowmatch.models.generation import Frame, Generation

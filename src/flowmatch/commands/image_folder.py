@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import RESULTS_MARKER, nearest_existing, user_path, write_atomically
+from flowmatch.core.files import RESULTS_MARKER, is_named, nearest_existing, user_path, write_atomically
 from flowmatch.core.pictures import MOST_SHOWN, columns_for, png, sheet
 from flowmatch.reports.plates import Plate
 
@@ -48,7 +48,7 @@ class ImageFolder:
         self._earlier = images + beside
         if self._earlier and not overwrite:
             raise UserError(f"{folder} holds earlier results. Choose another --out, or add --overwrite.")
-        given = {user_path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)}
+        given = {user_path(each).resolve() for each in inputs if is_named(each)}
         if given and (lost := given & {path.resolve() for path in self._earlier}):
             raise UserError(f"--overwrite would delete the input {lost.pop()}. Choose another --out.")
 

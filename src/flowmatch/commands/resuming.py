@@ -9,8 +9,8 @@ import numpy as np
 from flowmatch.commands.loading import load, locate_model
 from flowmatch.commands.run_folder import RunConfig, RunFolder
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import PathLike
-from flowmatch.data import Data, ImageSet, is_named
+from flowmatch.core.files import PathLike, is_named
+from flowmatch.data import Data, ImageSet
 from flowmatch.flow import Denoising
 from flowmatch.models import Model
 from flowmatch.nets import Custom, Factory

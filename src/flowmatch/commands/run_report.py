@@ -1,13 +1,12 @@
 """Gathering the evidence for a run's report."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowmatch.commands.run_folder import RunConfig
+from flowmatch.commands.run_folder import RunConfig, RunFolder
 from flowmatch.core.devices import batches
 from flowmatch.data import ImageSet, Split
 from flowmatch.metrics.copying import nearest
@@ -22,7 +21,17 @@ from flowmatch.training.batches import rows_at
 from flowmatch.training.workload import Workload
 
 
-def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict[str, Any]]) -> RunPage:
+def loss_curves(folder: RunFolder) -> dict[str, Curve]:
+    """Those that the run has logged so far."""
+    log = folder.read_metrics()
+    curves: dict[str, Curve] = {}
+    for name, key in [(TRAINING, "loss"), (HELD_OUT, "held_out_loss")]:
+        if records := [record for record in log if record.get(key)]:
+            curves[name] = [record["step"] for record in records], [record[key] for record in records]
+    return curves
+
+
+def run_page(model: Model, data: ImageSet, config: RunConfig, folder: RunFolder) -> RunPage:
     recipe, sampler = config.plan.recipe, model.sampler.updated({"steps": min(model.sampler.steps, 50)})
     workload = Workload(recipe.steps, recipe.batch_size)
     # A short run on a large set meets only some of its images, and can have copied no others.
@@ -46,12 +55,11 @@ def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict
             )
             psnr[name] = torch.cat(list(scores), 1)
 
-    curves = {TRAINING: _curve(log, "loss"), HELD_OUT: _curve(log, "held_out_loss")}
     return RunPage(
         data=data.name,
         sampling=f"{sampler.steps} {sampler.solver} steps at guidance {sampler.guidance:g}, from seed 0.",
         samples=samples,
-        losses={name: curve for name, curve in curves.items() if curve[0]},
+        losses=loss_curves(folder),
         times=times,
         psnr=psnr,
         settings={
@@ -63,11 +71,6 @@ def run_page(model: Model, data: ImageSet, config: RunConfig, log: Sequence[dict
             **{name.replace("_", " "): value for name, value in recipe},
         },
     )
-
-
-def _curve(log: Sequence[dict[str, Any]], key: str) -> Curve:
-    records = [record for record in log if record.get(key)]
-    return [record["step"] for record in records], [record[key] for record in records]
 
 
 def _beside_neighbours(generation: Generation, split: Split, rows: np.ndarray, mirror: bool) -> list[Sample]:

@@ -16,7 +16,8 @@ from flowmatch.core.devices import batches
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer
 from flowmatch.core.fields import Condition
-from flowmatch.core.pictures import png, showing
+from flowmatch.core.notebook import showing
+from flowmatch.core.pictures import png
 from flowmatch.core.specs import positive
 from flowmatch.editing.judging import prompt_fit
 from flowmatch.models.generation import Generation

@@ -230,7 +230,7 @@ def _write_report(
     observe(Notice("Writing the report."))
     model = Model.read(folder.model, materials.factory, precision)
     model.flow.to(materials.device)
-    page = run_page(model, materials.data, config, folder.read_metrics())
+    page = run_page(model, materials.data, config, folder)
     write_atomically(folder.report, page.html().encode())
     if page.copying:
         observe(

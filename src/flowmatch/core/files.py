@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeGuard
 
 PARTIAL_SUFFIX = ".partial"
 CONFIG_FILE, METRICS_FILE, MODEL_FILE = "config.json", "metrics.jsonl", "model.safetensors"
@@ -11,6 +12,11 @@ RESULTS_MARKER = ".flowmatch-results"
 """A folder that holds this file is never read as part of a data set around it."""
 
 PathLike = str | os.PathLike[str]
+
+
+def is_named(source: object) -> TypeGuard[PathLike]:
+    """Whether it is a path or a name, and not the thing itself."""
+    return isinstance(source, str | os.PathLike)
 
 
 def user_path(path: PathLike) -> Path:

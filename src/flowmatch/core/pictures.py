@@ -1,9 +1,8 @@
-"""Tensors as pictures: in a notebook, for Pillow, and as sheets, PNG files and animations."""
+"""Tensors as pictures: for Pillow, and as sheets, PNG files and animations."""
 
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsIndex
 
 import torch
 from PIL import Image, PngImagePlugin
@@ -13,45 +12,10 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.pixels import to_levels
 
 MOST_SHOWN = 256
-_NOTEBOOK_SIDE, _NOTEBOOK_TILE = 640, 128
 
 
-class Images(Tensor):
-    """A tensor (B, C, H, W) or (C, H, W) in [-1, 1] that a notebook shows as a picture.
-
-    Choosing some of its images keeps that. Arithmetic, a copy and a pickle give a plain tensor.
-    """
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    def __getitem__(self, index: Any) -> Tensor:
-        chosen = super().__getitem__(index)
-        return showing(chosen) if chosen.shape[-3:] == self.shape[-3:] else chosen
-
-    def detach(self) -> Tensor:
-        return showing(super().detach())  # nn.Parameter requires that this keeps the type.
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self._plain().__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
-        return self._plain().__deepcopy__(memo)
-
-    def __repr__(self) -> str:  # type: ignore[override]
-        return repr(self._plain())
-
-    def _plain(self) -> Tensor:
-        return super().detach().requires_grad_(self.requires_grad)
-
-    def _repr_png_(self) -> bytes:
-        images = self.reshape(-1, *self.shape[-3:])[:MOST_SHOWN]
-        columns = len(images) if len(images) <= 10 else columns_for(len(images), 1)
-        return png(enlarged(to_pillow(sheet(images, columns)), min(_NOTEBOOK_TILE * columns, _NOTEBOOK_SIDE)))
-
-
-def showing(x: Tensor) -> Tensor:
-    """`x`, as `Images` if it has the shape of one or more."""
-    return x.as_subclass(Images) if x.ndim in (3, 4) and x.shape[-3] in (1, 3) and x.numel() else x
+def are_images(x: Tensor) -> bool:
+    return x.is_floating_point() and x.ndim in (3, 4) and x.shape[-3] in (1, 3) and x.numel() > 0
 
 
 def to_pillow(images: Tensor) -> Image.Image:
@@ -59,19 +23,23 @@ def to_pillow(images: Tensor) -> Image.Image:
 
     It undoes `read_image`. For a picture of each image, use `map(to_pillow, images)`.
     """
-    if not (isinstance(showing(images), Images) and images.is_floating_point()):
+    if not (isinstance(images, Tensor) and are_images(images)):
+        given = (
+            f"{images.dtype} {tuple(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
+        )
         raise UserError(
-            "A picture is made from floats shaped (C, H, W) or (B, C, H, W), with 1 or 3 channels, "
-            f"not from {images.dtype} {tuple(images.shape)}."
+            "A picture is made from a tensor of floats, (C, H, W) or (B, C, H, W) with 1 or 3 channels, "
+            f"not from {given}."
         )
     image = images if images.ndim == 3 else sheet(images, columns_for(len(images), 1))
     return Image.fromarray(to_levels(image).permute(1, 2, 0).squeeze(-1).cpu().numpy())
 
 
-def enlarged(picture: Image.Image, side: int) -> Image.Image:
-    """With each pixel repeated as often as fits within `side`."""
+def enlarged(picture: Image.Image, side: int, smooth: bool = False) -> Image.Image:
+    """By the largest whole factor that fits within `side`."""
     zoom = max(side // max(picture.size), 1)
-    return picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
+    resampling = Image.Resampling.LANCZOS if smooth else Image.Resampling.NEAREST
+    return picture.resize((zoom * picture.width, zoom * picture.height), resampling)
 
 
 def sheet(images: Tensor, columns: int, gap: int = 2) -> Tensor:

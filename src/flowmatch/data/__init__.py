@@ -1,7 +1,7 @@
 """One reader for every kind of DATA: decoded once into a memory-mapped cache."""
 
 from flowmatch.data.image_set import ImageSet, Split
-from flowmatch.data.in_memory import Data, is_named
+from flowmatch.data.in_memory import Data
 from flowmatch.data.locating import BUILT_IN_NAMES
 from flowmatch.data.opening import describe_data, open_data
 from flowmatch.data.single_images import Picture, read_image
@@ -18,7 +18,6 @@ __all__ = [
     "Problem",
     "Split",
     "describe_data",
-    "is_named",
     "open_data",
     "parse_size",
     "read_image",

@@ -1,6 +1,6 @@
 """Decoded images on disk.
 
-    data-v1/SOURCE/          one per path and way of reading it; holds the lock
+    data-v2/SOURCE/          one per path and way of reading it; holds the lock
         STATE/               one per state of the files; a new one replaces the others
             summary.json
             3x64x64-crop/    pixels.u8 and index.npz; written under another name, then renamed
@@ -30,7 +30,7 @@ from flowmatch.data.sizes import Fit
 from flowmatch.data.summary import DataSummary, Problem
 
 # Raise it with any change to the layout, or to the pixels, labels or splits that files give.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Shape = tuple[int, int, int]
 Write = Callable[[np.ndarray], object]

@@ -48,6 +48,7 @@ class ImageSet:
     shape: tuple[int, int, int]  # (C, H, W)
     fingerprint: str  # Of pixels, labels, splits and class names; not of file names or times.
     problems: tuple[Problem, ...] = ()
+    kept_size: bool = True  # Whether every image had this size already.
     generator: "Generator | None" = None  # What is known exactly about generated data.
 
     @property

@@ -1,119 +1,125 @@
 """Images that Python holds already: a tensor, an array, a torch `Dataset` or a list."""
 
-import os
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from typing import Any, TypeGuard
+from itertools import groupby, islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 
 from flowmatch.core.devices import batches
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import PathLike
+from flowmatch.core.files import PathLike, is_named, user_path
 from flowmatch.core.randomness import seeded_torch, stream
+from flowmatch.data.layouts import is_image_set
 from flowmatch.data.levels import ValueRange, quantize
+from flowmatch.data.listing import File, on_disk
 from flowmatch.data.single_images import Picture, as_array, as_arrays, levels_of
 from flowmatch.data.sizes import Target
-from flowmatch.data.source import CHUNK_BYTES, CHUNK_IMAGES, Label, Part, Rows, Source, as_labels
+from flowmatch.data.source import (
+    CHUNK_BYTES,
+    CHUNK_IMAGES,
+    IMAGE_KEYS,
+    LABEL_KEYS,
+    Chunk,
+    Label,
+    Part,
+    Rows,
+    Source,
+    as_labels,
+)
 
 Data = PathLike | Tensor | np.ndarray | Dataset[Any] | Sequence[Picture | tuple[Picture, Label]]
 """A path or a name; images (N, ...); or items that are each an image, (image, label) or a dict of those."""
 
 _INSPECTED = 64
-
-
-def is_named(data: object) -> TypeGuard[PathLike]:
-    return isinstance(data, str | os.PathLike)
+_FILES_AT_ONCE = 8
 
 
 class InMemory:
-    """Reads each item once. Floats become levels here, so `value_range` never touches a Pillow image."""
+    """Floats become levels here, so that `value_range` never touches an ordinary picture."""
 
     def __init__(self, items: Any, classes: bool, value_range: ValueRange | None) -> None:
         self.name = type(items).__name__
-        if isinstance(items, IterableDataset | Mapping) or not (
-            hasattr(items, "__getitem__") and hasattr(items, "__len__")
-        ):
+        indexed = hasattr(items, "__getitem__") and hasattr(items, "__len__")
+        if not indexed or isinstance(items, IterableDataset | Mapping):
             raise UserError(
                 f"Cannot take images from a {self.name}. Give a path, a tensor, an array, a list, "
                 "or a Dataset with a length."
             )
         if isinstance(items, tuple) and len(items) == 2 and getattr(items[1], "ndim", None) == 1:
             raise UserError("Give images with their labels as TensorDataset(images, labels).")
-        self.items, self.classes, self.value_range = items, classes, value_range
-        self.columns = (
-            items.tensors
-            if type(items) is TensorDataset
-            else (items,)
-            if isinstance(items, Tensor | np.ndarray)
-            else ()
-        )
-        if self.columns and (self.columns[0].ndim < 3 or self.columns[0].shape[2:] in [(3,), (4,)]):
+        # Images and perhaps labels that can be sliced, which is far quicker than item by item.
+        self.columns = items.tensors if type(items) is TensorDataset else [items] * _is_numbers(items)
+        if self.columns and not is_image_set(shape := tuple(self.columns[0].shape)):
             raise UserError(
-                f"Images are shaped (N, C, H, W) or (N, H, W), not {tuple(self.columns[0].shape)}. "
+                f"Images are shaped (N, C, H, W), (N, H, W, C) or (N, H, W), not {shape}. "
                 "For other data, use fm.Flow and fm.Denoising in your own loop."
             )
+        self.items, self.classes = items, classes
         self.labels: list[Label] = [None] * len(items)
-        if value_range is None and len(items):
-            self.value_range = self._implied_range()
+        self.value_range = value_range or self._implied_range()
 
     @property
     def source(self) -> Source:
         """Its labels are filled in as its chunks are read."""
-        names = getattr(getattr(self.items, "dataset", self.items), "classes", ())  # As in torchvision.
-        part = Part("train", len(self.items), self._chunks, self.labels)
-        return Source([part], [str(name) for name in names])
+        chunks = self._slices if self.columns else self._runs_of_items
+        return Source([Part("train", len(self.items), chunks, self.labels)], _class_names(self.items))
 
     def _implied_range(self) -> ValueRange | None:
         indices = stream(0, "inspected").permutation(len(self.items))[:_INSPECTED].tolist()
-        images = [as_array(image) for image, _ in map(self._item, indices) if _is_numbers(image)]
-        if not (floats := [image for image in images if image.dtype.kind in "if"]):
+        images = (as_array(image) for image, _ in map(self._item, indices) if _is_numbers(image))
+        spans = [(image.dtype, image.min(), image.max()) for image in images if image.dtype.kind in "if"]
+        if not spans:
             return None
-        least, most = min(map(np.min, floats)), max(map(np.max, floats))
-        if floats[0].dtype.kind == "i" or least >= 0 or max(-least, most) > 1.5:
+        dtype, least, most = spans[0][0], min(span[1] for span in spans), max(span[2] for span in spans)
+        if dtype.kind == "i" or least >= 0 or max(-least, most) > 1.5:
             raise UserError(
-                f"The images hold {floats[0].dtype} values from {least:.3g} to {most:.3g}, and flowmatch's "
+                f"The images hold {dtype} values from {least:.3g} to {most:.3g}, and flowmatch's "
                 "run from -1 to 1. Say which are black and white, as in value_range=(0, 1)."
             )
         return -1.0, 1.0
 
-    def _chunks(self) -> Iterator[Rows]:
-        step = min(max(CHUNK_BYTES // self._levels(self._item(0)[0]).size, 1), CHUNK_IMAGES)
-        for rows in batches(len(self.items), step):
-            if self.columns:
-                images, *labels = (column[rows.start : rows.stop] for column in self.columns)
-                self._record(rows, labels[0].tolist() if labels else [None] * len(rows))
-                yield Rows(self.name, quantize(as_arrays(images), self.value_range, self.name))
-                continue
-            for _, alike in groupby(map(self._labelled_levels, rows), np.shape):
-                yield Rows(self.name, np.stack(list(alike)))
+    def _slices(self) -> Iterator[Chunk]:
+        for rows in batches(len(self.items), _at_once(self.columns[0].shape[1:])):
+            images, *labels = (column[rows.start : rows.stop] for column in self.columns)
+            self._record(rows.start, labels[0].tolist() if labels else [])
+            yield Rows(self.name, quantize(as_arrays(images), self.value_range, self.name))
 
-    def _labelled_levels(self, index: int) -> np.ndarray:
+    def _runs_of_items(self) -> Iterator[Chunk]:
+        images: Iterator[Any] = map(self._image, range(len(self.items)))
+        for shape, alike in groupby(images, lambda image: getattr(image, "shape", None)):
+            while run := list(islice(alike, _at_once(shape) if shape else _FILES_AT_ONCE)):
+                yield Rows(self.name, np.stack(run)) if shape else run
+
+    def _image(self, index: int) -> File | np.ndarray:
+        """A file, or levels (H, W, C). Its label is noted on the way."""
         image, label = self._item(index)
-        self._record(range(index, index + 1), [label.tolist() if _is_numbers(label) else label])
-        return self._levels(image)
+        self._record(index, [label.tolist() if _is_numbers(label) else label])
+        if is_named(image):
+            return on_disk(str(user_path(image)), str(image))
+        if _is_numbers(image):
+            return quantize(as_array(image), self.value_range, self.name)
+        return levels_of(image, Target(), self.value_range).transpose(1, 2, 0)
 
     def _item(self, index: int) -> tuple[Any, Any]:
         # Random transforms must draw the same again, or a stopped run could not resume.
         with seeded_torch(stream(0, "item", index), torch.device("cpu")):
             item = self.items[index]
         if isinstance(item, Mapping):
-            if not item.keys() & {"image", "img"}:
+            image, label = (
+                next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, LABEL_KEYS)
+            )
+            if image is None:
                 raise UserError(f"The items of {self.name} have no key 'image', only {list(item)[:8]}.")
-            return item.get("image", item.get("img")), item.get("label")
+            return image, label
         image, label, *_ = (*item, None, None) if isinstance(item, tuple | list) else (item, None)
         return image, label
 
-    def _levels(self, image: Picture) -> np.ndarray:
-        """(H, W, C) uint8."""
-        if isinstance(image, np.ndarray | Tensor):
-            return quantize(as_array(image), self.value_range, self.name)
-        return levels_of(image, Target(), self.value_range).transpose(1, 2, 0)
-
-    def _record(self, rows: range, labels: list[Any]) -> None:
+    def _record(self, start: int, labels: list[Any]) -> None:
         if not self.classes:
             return
         labels = [each[0] if isinstance(each, list) and len(each) == 1 else each for each in labels]
@@ -122,7 +128,22 @@ class InMemory:
                 f"The labels of {self.name} are not one number or name for each image. "
                 "Give classes=False to ignore them."
             )
-        self.labels[rows.start : rows.stop] = as_labels(labels, self.name)
+        self.labels[start : start + len(labels)] = as_labels(labels, self.name)
+
+
+def _class_names(items: object) -> list[str]:
+    """The attribute `classes`, as torchvision sets it, of `items` or of the sets that they are made from."""
+    if isinstance(items, Subset):
+        return _class_names(items.dataset)
+    if isinstance(items, ConcatDataset):
+        first, *others = map(_class_names, items.datasets)
+        return first if all(names == first for names in others) else []
+    names = getattr(items, "classes", None)
+    return [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else []
+
+
+def _at_once(shape: Sequence[int]) -> int:
+    return min(max(CHUNK_BYTES // math.prod(shape), 1), CHUNK_IMAGES)
 
 
 def _is_numbers(value: object) -> bool:

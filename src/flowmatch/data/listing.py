@@ -19,6 +19,7 @@ from flowmatch.data.limits import MAX_UNPACKED_BYTES
 READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_MARKERS = (METRICS_FILE, RESULTS_MARKER)
 _UTF8_FLAG = 0x800
 
 
@@ -46,7 +47,7 @@ class File:
 def list_files(path: Path, skip: Path) -> list[File]:
     """The visible files at any depth under the folder `path` but outside `skip`, or the file `path` alone."""
     if not path.is_dir():
-        return [_on_disk(str(path), readable_name(path.name))]
+        return [on_disk(str(path), readable_name(path.name))]
     return sorted(_walk(str(path), "", {path.resolve(), skip.resolve()}), key=lambda file: file.name)
 
 
@@ -58,16 +59,20 @@ def list_archive(archive: File, stack: ExitStack, prefix: str = "") -> list[File
         raise UserError(
             f"{archive.name} unpacks past the limit of {MAX_UNPACKED_BYTES // 2**40} TiB. Use a part of it."
         )
-    files = []
+    files, results = [], set()
     for member in opened.infolist():
         # macOS and Linux write UTF-8 names without the flag that says so.
         raw = member.orig_filename.encode("utf-8" if member.flag_bits & _UTF8_FLAG else "cp437")
         path = readable_name(raw.replace(b"\\", b"/"))
         names = [name for name in path.split("/") if name not in ("", ".")]
+        if names[1:] and names[-1] in _MARKERS:
+            results.add(prefix + "/".join(names[:-1]) + "/")
         if names and not path.endswith("/") and not any(map(_hidden, names)):
             name = prefix + "/".join(names)
             files.append(File(name, member.file_size, partial(opened.open, member), archived=True))
-    return sorted(files, key=lambda file: file.name)
+    # As in a folder, runs and samples are left out, unless they are what was zipped.
+    left_out = tuple(folder for folder in results if not all(file.name.startswith(folder) for file in files))
+    return sorted((file for file in files if not file.name.startswith(left_out)), key=lambda file: file.name)
 
 
 def readable_name(name: str | bytes) -> str:
@@ -103,7 +108,7 @@ def _walk(folder: str, prefix: str, ancestors: set[Path]) -> Iterator[File]:
         raise UserError(
             f"Cannot list {folder}: {error.strerror}. Make it readable or move it away."
         ) from error
-    if prefix and any(entry.name in (METRICS_FILE, RESULTS_MARKER) for entry in entries):
+    if prefix and any(entry.name in _MARKERS for entry in entries):
         return  # Previews and samples are not training images.
     for entry in entries:
         if _hidden(entry.name):
@@ -113,14 +118,14 @@ def _walk(folder: str, prefix: str, ancestors: set[Path]) -> Iterator[File]:
             if (real := Path(entry).resolve()) not in ancestors:
                 yield from _walk(entry.path, name + "/", ancestors | {real})
         elif entry.is_symlink() or entry.is_file():
-            yield _on_disk(entry.path, name)
+            yield on_disk(entry.path, name)
 
 
 def _open_bytes(path: str) -> IO[bytes]:
     return Path(path).open("rb")
 
 
-def _on_disk(path: str, name: str) -> File:
+def on_disk(path: str, name: str) -> File:
     opener = partial(_open_bytes, path)
     try:
         status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files is slow.

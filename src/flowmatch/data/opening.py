@@ -8,11 +8,12 @@ from functools import partial
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, ignore
+from flowmatch.core.files import is_named
 from flowmatch.data.assembling import Assembler
 from flowmatch.data.cache import Cache, Shape, cache_root
 from flowmatch.data.formats import read_source
 from flowmatch.data.image_set import ImageSet, Split
-from flowmatch.data.in_memory import Data, InMemory, is_named
+from flowmatch.data.in_memory import Data, InMemory
 from flowmatch.data.levels import ValueRange, check_range
 from flowmatch.data.listing import list_files
 from flowmatch.data.locating import locate
@@ -67,6 +68,7 @@ def open_data(
             shape_for(summary),
             index.fingerprint,
             tuple(summary.problems),
+            kept_size=list(summary.sizes) == ["{}x{}".format(*pixels.shape[2:])],
         )
 
     with ExitStack() as stack:

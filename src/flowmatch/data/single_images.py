@@ -6,17 +6,16 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import PathLike, user_path
-from flowmatch.core.pictures import showing
+from flowmatch.core.files import PathLike, is_named, user_path
+from flowmatch.core.notebook import showing
 from flowmatch.core.pixels import from_levels, to_levels
 from flowmatch.data.decoding import UnreadableError, conform, decode, in_eight_bits
+from flowmatch.data.layouts import channels_last, is_image_set
 from flowmatch.data.levels import ValueRange, check_range, quantize
 from flowmatch.data.sizes import Fit, Size, Target, parse_size
 
 Picture = PathLike | Image.Image | np.ndarray | Tensor
 """A file, a Pillow image, an array (H, W) or (H, W, C) of levels, or a tensor (C, H, W) in [-1, 1]."""
-
-_CHANNEL_COUNTS = (1, 3, 4)
 
 
 def read_image(
@@ -62,40 +61,41 @@ def levels_of(source: Picture, target: Target, value_range: ValueRange | None) -
             )
         levels = quantize(values, value_range, "The image")
         return conform(Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), target)
-    if isinstance(source, Image.Image):
-        orientation = source.getexif().get(ExifTags.Base.Orientation)
-        return conform(in_eight_bits(source, value_range, "The image"), target, orientation)
-    if not isinstance(source, str) and not hasattr(source, "__fspath__"):
+    if not (isinstance(source, Image.Image) or is_named(source)):
         raise UserError(
             f"An image is a path, a Pillow image, an array or a tensor, not {type(source).__name__}."
         )
+    name = getattr(source, "filename", "") or "the image" if isinstance(source, Image.Image) else str(source)
     try:
+        if isinstance(source, Image.Image):  # It may not have been decoded yet.
+            orientation = source.getexif().get(ExifTags.Base.Orientation)
+            return conform(in_eight_bits(source, value_range, name), target, orientation)
         with user_path(source).open("rb") as file:
-            return decode(file, target, value_range, str(source)).levels
+            return decode(file, target, value_range, name).levels
     except (OSError, UnreadableError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
-            f"Cannot read {source}: {reason}. Give the path of an image, such as a JPEG."
+            f"Cannot read {name}: {reason}. Give the path of an image, such as a JPEG."
         ) from error
 
 
 def as_array(image: np.ndarray | Tensor) -> np.ndarray:
     """(H, W, C), from an image alone or in a batch of one."""
-    return as_arrays(image if image.ndim == 4 and len(image) == 1 else image[None])[0]
+    batch = image if image.ndim == 4 and len(image) == 1 else image[None]
+    if not (is_image_set(tuple(batch.shape)) or (batch.ndim == 3 and 0 not in batch.shape)):
+        raise UserError(
+            "An image is shaped (H, W), (C, H, W) or (H, W, C), with 1, 3 or 4 channels, "
+            f"not {tuple(image.shape)}."
+        )
+    return as_arrays(batch)[0]
 
 
 def as_arrays(images: np.ndarray | Tensor) -> np.ndarray:
     """(B, H, W, C). Where either axis could be the channels, a tensor has them first and an array last."""
-    order = (1, 3) if isinstance(images, Tensor) else (3, 1)
     if isinstance(images, Tensor):
-        images = (images.float() if images.is_floating_point() else images).numpy(force=True)
-    if images.dtype.kind in "buif" and images.size:
-        if images.ndim == 3:
-            return images[..., None]
-        for axis in order if images.ndim == 4 else ():
-            if images.shape[axis] in _CHANNEL_COUNTS:
-                return np.moveaxis(images, axis, -1)
-    raise UserError(
-        "An image is numbers shaped (H, W), (C, H, W) or (H, W, C), with 1, 3 or 4 channels, "
-        f"not {images.dtype} {images.shape[1:]}."
-    )
+        return channels_last(
+            (images.float() if images.is_floating_point() else images).numpy(force=True), True
+        )
+    if images.dtype.kind not in "buif":
+        raise UserError(f"An image is made of numbers, not of {images.dtype}.")
+    return channels_last(images)

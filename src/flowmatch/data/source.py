@@ -12,6 +12,9 @@ from flowmatch.data.listing import File
 
 CHUNK_BYTES = 2**22
 CHUNK_IMAGES = 256
+IMAGE_KEYS = ("image", "img")
+LABEL_KEYS = ("label", "labels", "fine_label", "class", "category", "target")
+"""The names of columns, and the keys of items."""
 
 SplitName = Literal["train", "validation", "test", "other"]
 Label = int | str | None

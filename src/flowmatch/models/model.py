@@ -166,6 +166,10 @@ class Model:
             raise UserError(f"This model has no classes, so it cannot take the prompt {condition!r}.")
         if isinstance(condition, str) and (name := normalize("NFC", condition)) in self._labels:
             return self._labels[name]
+        if isinstance(condition, str):
+            alike = [label for known, label in self._labels.items() if known.casefold() == name.casefold()]
+            if len(alike) == 1:
+                return alike[0]
         if isinstance(condition, Integral) and 0 <= int(condition) < len(self.classes):
             return int(condition)
         raise unknown("class", condition, self.classes)

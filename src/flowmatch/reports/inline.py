@@ -7,7 +7,10 @@ from pathlib import Path
 
 def framed(page: Path, height: str = "40rem") -> str:
     """A report in a frame, where its styles stay its own and no script runs."""
-    content = escape(page.read_text(encoding="utf-8"))
+    # Without a base of its own, a link to a section would lead to the page around the frame.
+    content = escape(
+        page.read_text(encoding="utf-8").replace("<head>", '<head><base href="about:srcdoc">', 1)
+    )
     style = f"width: 100%; height: {height}; border: 0; background: white"
     return f'<iframe title="Report" sandbox srcdoc="{content}" style="{style}"></iframe>'
 

@@ -18,11 +18,10 @@ from flowmatch.core.events import Notice, Observer, duration, ignore
 from flowmatch.core.files import RESULTS_MARKER, PathLike, user_path, write_atomically
 from flowmatch.core.processes import threads_limited
 from flowmatch.core.settings import Scale
-from flowmatch.core.shell import command_line
 from flowmatch.core.specs import positive
 from flowmatch.reports.inline import framed
 from flowmatch.studies.design import Design, read_design
-from flowmatch.studies.folders import REPORT_FILE, STUDY_FILE
+from flowmatch.studies.folders import REPORT_FILE, STUDY_FILE, call_record
 from flowmatch.studies.preparing import prepare
 from flowmatch.studies.publishing import FORMAT, publish
 from flowmatch.studies.recommending import Recommendation, recommend
@@ -137,10 +136,10 @@ def study(
         with threads_limited(crew.threads):
             prepared = [pin_budget(each, budgets) for each in prepared]
         if not dry_run:
-            asked = {"data": data, "scale": scale, "seeds": seeds, "metric": added, "minutes": minutes}
-            command = command_line("study", [name], {"out": out} | asked | weights)
-            record = {"format": FORMAT, "identity": identity, "budgets": budgets, "command": command}
-            write_atomically(root / STUDY_FILE, json.dumps(record, indent=2).encode())
+            asked = {"name": name, "data": data, "scale": scale, "seeds": seeds, "metric": added}
+            call = call_record(root, asked | {"minutes": minutes} | weights)
+            record = {"format": FORMAT, "identity": identity, "budgets": budgets, "call": call}
+            write_atomically(root / STUDY_FILE, json.dumps(record, indent=2, default=str).encode())
     with threads_limited(crew.threads):
         seconds = {} if cluster and not dry_run else estimate_seconds(prepared)
     cells = [cell for each in prepared for cell in each.cells]

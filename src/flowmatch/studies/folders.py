@@ -1,7 +1,13 @@
-"""Finding the studies that are on disk."""
+"""Finding the studies that are on disk, and the commands that made them."""
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from flowmatch.core.files import is_named, user_path
+from flowmatch.core.shell import command_line
 
 STUDY_FILE, REPORT_FILE = "study.json", "report.html"
 
@@ -13,6 +19,22 @@ def find_studies(root: Path) -> list[Path]:
     return sorted(reported, key=lambda folder: -(folder / REPORT_FILE).stat().st_mtime)
 
 
+def call_record(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` for study.json. Paths are kept as seen from `folder`, so that they hold from anywhere."""
+    paths = [
+        name
+        for name, value in options.items()
+        if is_named(value) and name != "scale" and user_path(value).exists()
+    ]
+    moved = {name: os.path.relpath(user_path(options[name]), folder) for name in paths}
+    return {"options": {**options, **moved}, "paths": paths}
+
+
 def stored_command(folder: Path) -> str:
-    """The command that last ran the study in `folder`."""
-    return str(json.loads((folder / STUDY_FILE).read_bytes()).get("command", ""))
+    """The command that repeats the study in `folder`, from the working directory."""
+    if not (call := json.loads((folder / STUDY_FILE).read_bytes()).get("call")):
+        return ""
+    options = call["options"] | {
+        name: os.path.relpath(folder / call["options"][name]) for name in call["paths"]
+    }
+    return command_line("study", [options.pop("name")], {"out": folder} | options)

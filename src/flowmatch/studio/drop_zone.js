@@ -1,6 +1,8 @@
 // Uploads a dropped or chosen folder, and keeps each file's place in it. Gradio provides `element`, `props` and `upload`.
 
 const PARALLEL_UPLOADS = 4;
+// Such as .git, but not the marker by which flowmatch tells its own results from data.
+const HIDDEN = /\/\.(?!flowmatch-results$)/;
 // It lies outside the template, which Gradio draws again whenever the value changes.
 const status = Object.assign(document.createElement("p"), { className: "drop-status", role: "status" });
 element.after(status);
@@ -22,7 +24,7 @@ async function send(found) {
   const arrived = (newest = Object.create(null));
   props.value = "uploading";
   try {
-    const files = (await Array.fromAsync(found)).filter(([name]) => !/.\/\./.test(name) && !name.endsWith("/"));
+    const files = (await Array.fromAsync(found)).filter(([name]) => !HIDDEN.test(name));
     const queue = files.values();
     let done = 0;
     const work = async () => {

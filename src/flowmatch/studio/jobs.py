@@ -48,7 +48,7 @@ class Runner:
 
     @property
     def is_training(self) -> bool:
-        return self.training in self._unfinished
+        return self.training is not None and not self.training.future.done()
 
     def require_free(self) -> None:
         if self.is_training:

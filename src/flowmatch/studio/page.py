@@ -1,5 +1,6 @@
 """The page: a choice of model above six tabs."""
 
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
@@ -9,12 +10,12 @@ from flowmatch.studio.tabs import denoise, edit, generate, illusions, studies, t
 from flowmatch.studio.widgets import Studio
 from flowmatch.studio.workspace import Workspace
 
-TABS = {
+TABS: dict[str, Callable[[Studio, gr.Tab], object]] = {
     "Generate": generate.build,
     "Denoise": denoise.build,
     "Edit": edit.build,
     "Illusions": illusions.build,
-    "Train": train.build,
+    "Train": train.Train,
     "Studies": studies.build,
 }
 LOOK: dict[str, Any] = {

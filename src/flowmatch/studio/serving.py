@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.request import getproxies
 
 from flowmatch.core.environment import environment
 from flowmatch.core.errors import UserError, require_extra
@@ -55,6 +56,9 @@ def app(
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="flowmatch-"))).resolve()
         stack.enter_context(environment(GRADIO_TEMP_DIR=str(scratch), GRADIO_ANALYTICS_ENABLED="False"))
         workspace = Workspace(model, loading or {}, user_path(out), user_path(studies), scratch)
+        # Gradio calls its own address as it starts, which must not go through a proxy.
+        direct = ",".join(filter(None, [getproxies().get("no"), *LOOPBACK, host]))
+        stack.enter_context(environment(no_proxy=direct, NO_PROXY=direct))
 
         from flowmatch.studio.guard import guard
         from flowmatch.studio.page import LOOK, build_page

@@ -9,13 +9,18 @@ from PIL import Image
 
 import flowmatch as fm
 from flowmatch.core.errors import FlowmatchError
+from flowmatch.core.pictures import enlarged
+from flowmatch.lessons.pictures import usual_pictures
 from flowmatch.models import Model
 from flowmatch.studio.workspace import Workspace
 
 Component = TypeVar("Component")
 
+CANVAS_SIDE = 448
+
 _TEXTS = ("an oil painting of a fox", "an oil painting of a mountain village")
-_CANVAS_SIDE = 448
+_DIGITS = ("2", "7")
+"""They make a good illusion."""
 
 
 class Studio:
@@ -39,24 +44,24 @@ class Studio:
             try:
                 model = self.workspace.model(source)
             except FlowmatchError as error:
-                raise plain(error) from None
+                raise gr.Error(escape(str(error)), print_exception=False) from None  # A toast is HTML.
             return [make(model) for make in self._makers.values()]
 
         self.page.load(lambda: gr.update(choices=self.workspace.models()), None, self.source)
         self.source.change(refit, self.source, list(self._makers), show_progress="hidden")
 
-    def prompt(self, label: str = "Prompt", blank: str | None = None, example: int = 0) -> gr.Dropdown:
-        """A class or a text. It starts at the choice `blank`, for none, or else at an example."""
+    def prompt(
+        self, label: str, turn: int = 0, blank: Callable[[Model], str | None] = lambda _: None
+    ) -> gr.Dropdown:
+        """A class or a text. It starts at the choice that `blank` names, for none, or else at an example."""
 
         def make(model: Model) -> gr.Dropdown:
-            if model.text:
-                return gr.Dropdown(_TEXTS, value=_TEXTS[example], allow_custom_value=True, label=label)
-            choices = [(name, name) for name in model.classes]
-            if blank or not choices:
-                choices.insert(0, (blank if blank and choices else "This model has no classes", ""))
-            # For digits, a pair that makes a good illusion.
-            start = 0 if blank else (2, 7)[example] if len(choices) > 7 else example % len(choices)
-            return gr.Dropdown(choices, value=choices[start][1], allow_custom_value=False, label=label)
+            names = _TEXTS if model.text else model.classes
+            nothing = blank(model) if names else "This model has no classes"
+            choices = ([(nothing, "")] if nothing else []) + [(name, name) for name in names]
+            examples = _DIGITS if {*_DIGITS} <= {*names} else names
+            value = "" if nothing else examples[turn % len(examples)]
+            return gr.Dropdown(choices, value=value, allow_custom_value=bool(model.text), label=label)
 
         return self.fitted(make)
 
@@ -68,17 +73,12 @@ class Studio:
 
         return self.fitted(make)
 
-    def example(self, source: str, seed: int | None) -> Image.Image:
-        """One of the model's own images, large enough to paint on."""
-        try:
-            classes = self.workspace.model(source).classes
-            prompt = classes[(3 + (seed or 0)) % len(classes)] if classes else None
-            job = self.workspace.call("sample", source, prompt=prompt, count=1, seed=seed)
-            picture = fm.to_pillow(fm.read_image(next(job.future.result().images.glob("*.png"))))
-        except FlowmatchError as error:
-            raise plain(error) from None
-        zoom = max(_CANVAS_SIDE // max(picture.size), 1)
-        return picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.LANCZOS)
+    def example(self, source: str, number: int) -> Image.Image:
+        """One of the course's pictures that suit the model, large enough to paint on."""
+        pictures = list(usual_pictures(self.workspace.model(source).shape).values())
+        return enlarged(
+            fm.to_pillow(fm.read_image(pictures[number % len(pictures)])), CANVAS_SIDE, smooth=True
+        )
 
 
 def number(label: str, value: int) -> gr.Number:
@@ -113,8 +113,3 @@ def gallery(label: str, preview: bool = True) -> gr.Gallery:
         interactive=False,
         elem_classes="result",
     )
-
-
-def plain(error: Exception) -> gr.Error:
-    """A toast, which Gradio would otherwise read as HTML."""
-    return gr.Error(escape(str(error)), print_exception=False)

@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING
 
 from flowmatch.core.errors import UserError
 from flowmatch.data.listing import File, reading
-from flowmatch.data.source import CHUNK_BYTES, CHUNK_IMAGES, Part, Source, SplitName, as_labels, split_of
+from flowmatch.data.source import (
+    CHUNK_BYTES,
+    CHUNK_IMAGES,
+    IMAGE_KEYS,
+    LABEL_KEYS,
+    Part,
+    Source,
+    SplitName,
+    as_labels,
+    split_of,
+)
 
 if TYPE_CHECKING:
     from pyarrow import Schema
     from pyarrow.parquet import ParquetFile
 
 DESCRIPTION = "Parquet files"
-
-_IMAGE_COLUMNS = ("image", "img")
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
 
 
 def select(files: list[File]) -> list[File]:
@@ -64,7 +71,7 @@ def _image_column(schema: "Schema", file: File) -> str:
     from pyarrow import types
 
     columns = {
-        leaf.name: field.name.lower() in _IMAGE_COLUMNS
+        leaf.name: field.name.lower() in IMAGE_KEYS
         for field in schema
         for leaf in field.flatten()
         if types.is_binary(leaf.type) or types.is_large_binary(leaf.type) or types.is_binary_view(leaf.type)
@@ -93,7 +100,7 @@ def _label_column(schema: "Schema", declared: list[str]) -> str | None:
     from pyarrow import types
 
     flat = {field.name.lower(): field.name for field in schema if not types.is_nested(field.type)}
-    return next((flat[name.lower()] for name in (*_LABEL_COLUMNS, *declared) if name.lower() in flat), None)
+    return next((flat[name.lower()] for name in (*LABEL_KEYS, *declared) if name.lower() in flat), None)
 
 
 def _chunks(file: File, column: str) -> Iterator[list[File]]:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowmatch.core.errors import UserError
+from flowmatch.data.layouts import channels_last, is_image_set
 from flowmatch.data.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_PIXELS
 from flowmatch.data.listing import File, reading
 from flowmatch.data.source import CHUNK_BYTES, Label, Part, Rows, as_labels, split_of
-
-_CHANNEL_COUNTS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -25,25 +24,13 @@ class StoredArray:
     def as_part(self, labels: "StoredArray | None") -> Part:
         """These numbers as images laid out NHW, NHWC or NCHW."""
         self._check_claims()
-        if self.dtype.kind not in "buif" or 0 in self.shape[1:] or self._axes() is None:
+        if self.dtype.kind not in "buif" or not is_image_set(self.shape):
             raise UserError(
                 f"{self.file.name} holds {self.dtype.name} of shape {self.shape}, which are not images. "
                 "Save numbers shaped (N, H, W), (N, H, W, C) or (N, C, H, W), with 1, 3 or 4 channels."
             )
         count = self.shape[0]
         return Part(split_of(self.file.name), count, self._images, labels._labels(count) if labels else None)
-
-    def _axes(self) -> tuple[int, ...] | None:
-        """The order of axes that gives NHWC, once NHW has gained a last axis."""
-        match self.shape:
-            # A narrower one is a single colour image.
-            case (_, _, width) if width > max(_CHANNEL_COUNTS):
-                return 0, 1, 2, 3
-            case (_, _, _, channels) if channels in _CHANNEL_COUNTS:
-                return 0, 1, 2, 3
-            case (_, channels, _, _) if channels in _CHANNEL_COUNTS:
-                return 0, 2, 3, 1
-        return None
 
     def _check_claims(self) -> None:
         claim = f"{self.file.name} claims the shape {self.shape}"
@@ -77,9 +64,7 @@ class StoredArray:
 
     def _images(self) -> Iterator[Rows]:
         for piece in self._pieces():
-            yield Rows(
-                self.file.name, (piece[..., None] if piece.ndim == 3 else piece).transpose(self._axes())
-            )
+            yield Rows(self.file.name, channels_last(piece))
 
     def _labels(self, count: int) -> list[Label]:
         """One label per image, from a vector, a column or one-hot rows."""

@@ -1,1 +1,1 @@
-"""A module for each tab, whose `build(studio, tab)` lays it out and connects it to a public function."""
+"""A module for each tab, which lays it out and connects it to a public function."""

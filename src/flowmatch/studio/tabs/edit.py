@@ -16,7 +16,7 @@ from flowmatch.studio.outcome import Controls, Receipt, connect
 _DRAW, _MASK = "Draws on the picture", "Marks what to redraw"
 _COLOURS = ["#ffffff", "#000000", "#d7301f", "#f2c200", "#2e8b3d", "#3a7bd5", "#7a4b22"]
 _MASK_COLOUR = "#ff00c8"
-_SIDE = 448
+_USUAL_START_AT_512 = 0.08
 
 
 def build(studio: widgets.Studio, tab: gr.Tab) -> None:
@@ -33,12 +33,12 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
                 brush=_brush(_DRAW),
                 layers=False,
                 transforms=[],
-                canvas_size=(_SIDE, _SIDE),
+                canvas_size=(widgets.CANVAS_SIDE, widgets.CANVAS_SIDE),
                 height=420,
                 interactive=True,
             )
             with gr.Row():
-                example = gr.Button("Use one of the model's images", size="sm")
+                example = gr.Button("Try an example", size="sm")
                 blank = gr.Button("Blank page", size="sm")
             mode = gr.Radio([_DRAW, _MASK], value=_DRAW, label="The brush")
         with gr.Column():
@@ -81,7 +81,10 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
     def show(written: WrittenEdits) -> list[Any]:
         return [[str(path) for path in sorted(written.images.glob("*.png"))]]
 
-    example.click(studio.example, [studio.source, seed], editor)
+    turn = gr.State(0)
+    example.click(
+        lambda source, at: (studio.example(source, at), at + 1), [studio.source, turn], [editor, turn]
+    )
     blank.click(lambda source: _blank(workspace.model(source)), studio.source, editor)
     mode.input(switch, [studio.source, editor, mode], [editor, strength], show_progress="hidden")
     inputs = [studio.source, editor, mode, strength, prompt, guidance, seed]
@@ -89,7 +92,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
 
 
 def _strength(model: Model) -> gr.Slider:
-    usual = round(1 - comparable_time(0.08, min(model.shape[1:])), 2)
+    usual = round(1 - comparable_time(_USUAL_START_AT_512, min(model.shape[1:])), 2)
     return gr.Slider(0, 1, usual, step=0.01, label="Strength", info="0 keeps the picture, and 1 ignores it.")
 
 
@@ -102,5 +105,5 @@ def _brush(mode: str) -> gr.Brush:
 def _blank(model: Model) -> Image.Image:
     """In the model's proportions. Digits are white on black."""
     channels, height, width = model.shape
-    size = [max(1, _SIDE * side // max(height, width)) for side in (width, height)]
+    size = [max(1, widgets.CANVAS_SIDE * side // max(height, width)) for side in (width, height)]
     return Image.new("RGB", (size[0], size[1]), "black" if channels == 1 else "grey")

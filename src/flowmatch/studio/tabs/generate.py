@@ -11,7 +11,10 @@ from flowmatch.studio.outcome import Controls, Receipt, connect
 def build(studio: widgets.Studio, tab: gr.Tab) -> None:
     with gr.Row():
         with gr.Column(scale=2):
-            prompt, guidance = studio.prompt(blank="Every class"), studio.guidance()
+            prompt, guidance = (
+                studio.prompt("Prompt", blank=lambda model: None if model.text else "Every class"),
+                studio.guidance(),
+            )
             with gr.Row():
                 seed = widgets.seed()
                 count = studio.fitted(

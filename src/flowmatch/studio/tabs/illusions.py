@@ -7,6 +7,7 @@ from PIL import Image
 
 import flowmatch as fm
 from flowmatch.commands.searching import Illusions, WrittenIllusions
+from flowmatch.core.errors import UserError
 from flowmatch.editing.splits import SPLITS
 from flowmatch.editing.views import VIEWS
 from flowmatch.studio import widgets
@@ -32,7 +33,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
             first = studio.prompt("As it is, it shows")
             choices = [(_IN_WORDS.get(name, name.replace("_", " ").capitalize()), name) for name in names]
             view = gr.Dropdown(choices, label="Seen", filterable=False)
-            second = studio.prompt("It then shows", example=1)
+            second = studio.prompt("It then shows", turn=1)
             with gr.Row():
                 seed = widgets.seed()
                 count = studio.fitted(lambda model: widgets.number("Candidates", 2 if model.text else 8))
@@ -46,6 +47,8 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
     found, rank = gr.State(), gr.State(0)
 
     def start(source: str, first: str, second: str, view: str, seed: int, count: int) -> Job:
+        if not studio.workspace.model(source).conditional:
+            raise UserError("An illusion needs two classes. Train on a folder that has a subfolder for each.")
         options = {"seed": seed, "count": count}
         if view in SPLITS:  # A hybrid's prompts begin with the one that is seen least.
             return studio.workspace.call("hybrid", source, prompt=[second, first], split=view, **options)

@@ -10,6 +10,7 @@ import gradio as gr
 import pandas as pd
 
 import flowmatch as fm
+from flowmatch.commands.run_report import loss_curves
 from flowmatch.core.errors import UserError
 from flowmatch.core.specs import positive
 from flowmatch.reports.inline import framed
@@ -17,116 +18,114 @@ from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, Updates
 
-_DOWNLOADED = ("model.safetensors", "README.md", "report.html", "metrics.jsonl", "previews/*.png")
-_CURVES = {"loss": "training", "held_out_loss": "held-out"}
+# The .gitignore keeps the report, which shows training images, out of a later `hf upload`.
+_DOWNLOADED = ("model.safetensors", "README.md", "report.html", ".gitignore", "*.json*", "previews/*.png")
 _MOST_POINTS = 400
 _UPLOADING = "uploading"
 """The drop zone's value until it is JSON: where each file arrived, by its name."""
 
 
-def build(studio: widgets.Studio, tab: gr.Tab) -> None:
-    workspace, runner = studio.workspace, studio.workspace.runner
-    with gr.Row():
-        with gr.Column(scale=2):
-            dropped = _drop_zone()
-            minutes = gr.Number(5, label="Minutes")
-            mirror = gr.Checkbox(label="Mirror half the images. Good for photos, but not for text")
-            controls = Controls("Train", "Stop")
-            name = gr.Dropdown([], label="Your trainings", filterable=False, interactive=True)
-            resume = gr.Button("Resume", interactive=False)
-        with gr.Column(scale=3):
-            preview = widgets.picture("Preview", 260)
-            loss = gr.LinePlot(x="step", y="loss", color="images", label="Loss", height=300)
-            receipt = Receipt()
-    report = gr.HTML()
-    outputs = [
-        name,
-        resume,
-        preview,
-        loss,
-        report,
-        studio.source,
-        controls.start,
-        *controls.parts,
-        *receipt.parts,
-    ]
+class Train:
+    def __init__(self, studio: widgets.Studio, tab: gr.Tab) -> None:
+        self.source, self.workspace = studio.source, studio.workspace
+        self.trainings, self.runner = self.workspace.trainings, self.workspace.runner
+        with gr.Row():
+            with gr.Column(scale=2):
+                dropped = _drop_zone()
+                minutes = gr.Number(5, label="Minutes")
+                mirror = gr.Checkbox(label="Mirror half the images. Good for photos, but not for text")
+                self.controls = Controls("Train", "Stop")
+                self.name = gr.Dropdown([], label="Your trainings", filterable=False, interactive=True)
+                self.resume = gr.Button("Resume", interactive=False)
+            with gr.Column(scale=3):
+                self.preview = widgets.picture("Preview", 260)
+                self.loss = gr.LinePlot(x="step", y="loss", color="images", label="Loss", height=300)
+                self.receipt = Receipt()
+        self.report = gr.HTML()
 
-    def curves(chosen: str) -> Updates:
-        run = workspace.run(chosen)
-        log, sheets = run.read_metrics(), sorted(run.preview(0).parent.glob("*.png"))
-        points = []
-        for key, label in _CURVES.items():
-            curve = [(line["step"], line[key], label) for line in log if line.get(key)]
-            points += curve[:: len(curve) // _MOST_POINTS + 1]
-        return {
-            loss: pd.DataFrame(points, columns=["step", "loss", "images"]) if points else None,
-            preview: fm.to_pillow(fm.read_image(sheets[-1])) if sheets else None,
-        }
+        outputs = [self.source, self.name, self.resume, self.preview, self.loss, self.report]
+        outputs += [self.controls.start, *self.controls.parts, *self.receipt.parts]
+        self.controls.start.click(self.begin, [dropped, minutes, mirror], outputs, show_progress="hidden")
+        self.controls.cancel.click(self.runner.stop_training, show_progress="hidden")
+        self.resume.click(self.go_on, self.name, outputs, show_progress="hidden")
+        self.name.input(self.at_rest, self.name, outputs, show_progress="hidden")
+        studio.page.load(self.catch_up, None, outputs, show_progress="hidden")
 
-    def at_rest(chosen: str | None) -> Updates:
-        """A training as its folder shows it."""
-        names = workspace.trainings()
-        chosen = chosen if chosen in names else None
-        updates: Updates = {name: gr.update(choices=names, value=chosen, interactive=True)}
-        updates |= {controls.start: gr.update(interactive=True), resume: gr.update(interactive=False)}
-        if chosen is None:
-            return updates
-        run = workspace.run(chosen)
-        finished = run.report.exists()
-        bundle = workspace.bundle(run.path, _DOWNLOADED) if run.model.exists() else None
-        updates |= {
-            resume: gr.update(interactive=not finished),
-            report: framed(run.report) if finished else "",
-        }
-        return updates | curves(chosen) | receipt.showing(workspace.training_command(chosen), bundle)
-
-    def follow() -> Iterator[Updates]:
-        if not ((job := runner.training) and runner.is_training):
-            yield at_rest(next(iter(workspace.trainings()), None))
-            return
-        yield from watch(job)
-
-    def watch(job: Job) -> Iterator[Updates]:
-        chosen, busy = job.folder.name, gr.update(interactive=False)
-        opening = {name: busy | {"choices": workspace.trainings(), "value": chosen}, report: ""}
-        opening |= {controls.start: dict(busy), resume: dict(busy)} | receipt.showing(job.command, None)
-        yield opening | controls.working(job)
-        ticks = count()
-        while not job.ends_within(0.5):
-            yield controls.working(job) | ({} if next(ticks) % 4 else curves(chosen))
+    def begin(self, arrived: str | None, minutes: float | None, mirror: bool) -> Iterator[Updates]:
         try:
-            job.future.result()
-            ending = controls.resting("Finished. The other tabs now use this model.", job)
-        except CancelledError:
-            ending = controls.resting("Stopped. Resume takes it on from here.")
-        except Exception as error:
-            ending = controls.failed(error)
-        if (source := str(job.folder)) in workspace.models():
-            ending[studio.source] = gr.update(choices=workspace.models(), value=source)
-        yield at_rest(chosen) | ending
-
-    def begin(arrived: str | None, minutes: float | None, mirror: bool) -> Iterator[Updates]:
-        try:
-            runner.require_free()
+            self.runner.require_free()
             if arrived == _UPLOADING:
                 raise UserError("The upload is not finished yet.")
             minutes = positive("The minutes", minutes or 0)
-            data = workspace.uploads.data(json.loads(arrived or "{}"))
-            yield from watch(workspace.train(workspace.add_training(data, minutes, mirror)))
+            data = self.workspace.uploads.data(json.loads(arrived or "{}"))
+            yield from self.go_on(self.trainings.add(data, minutes, mirror))
         except Exception as error:
-            yield controls.failed(error)
+            yield self.controls.failed(error)
 
-    def go_on(chosen: str) -> Iterator[Updates]:
+    def go_on(self, name: str) -> Iterator[Updates]:
         try:
-            yield from watch(workspace.train(chosen))
+            yield from self.watch(self.trainings.start(name))
         except Exception as error:
-            yield controls.failed(error)
+            yield self.controls.failed(error)
 
-    controls.start.click(begin, [dropped, minutes, mirror], outputs, show_progress="hidden")
-    resume.click(go_on, name, outputs, show_progress="hidden")
-    controls.cancel.click(runner.stop_training, show_progress="hidden")
-    name.input(lambda chosen: at_rest(chosen) | controls.resting(), name, outputs, show_progress="hidden")
-    studio.page.load(follow, None, outputs, show_progress="hidden")
+    def catch_up(self) -> Iterator[Updates]:
+        """For a page that has just been opened."""
+        if self.runner.training:
+            yield from self.watch(self.runner.training)
+        else:
+            yield self.at_rest(next(iter(self.trainings.names()), None))
+
+    def watch(self, job: Job) -> Iterator[Updates]:
+        name, ticks = job.folder.name, count()
+        while not job.ends_within(0.3):
+            if (tick := next(ticks)) == 0:
+                yield (
+                    self._choice(name, free=False)
+                    | {self.report: ""}
+                    | self.receipt.showing(job.command, None)
+                )
+            yield self.controls.working(job) | ({} if tick % 6 else self._curves(name))
+        try:
+            job.future.result()
+            ending = self.controls.resting("Finished. The other tabs now use this model.", job)
+        except CancelledError:
+            ending = self.controls.resting("Stopped. Resume takes it on from here.")
+        except Exception as error:
+            ending = self.controls.failed(error)
+        if (source := str(job.folder)) in self.trainings.models():
+            ending[self.source] = gr.update(choices=self.workspace.models(), value=source)
+        yield self.at_rest(name) | ending
+
+    def at_rest(self, name: str | None) -> Updates:
+        """A training as its folder shows it."""
+        if name is None or name not in self.trainings.names():
+            return self._choice(None, free=True)
+        run = self.trainings.run(name)
+        bundle = self.workspace.bundle(run.path, _DOWNLOADED) if run.model.exists() else None
+        shown = self._curves(name) | {self.report: framed(run.report) if run.report.exists() else ""}
+        receipt = self.receipt.showing(self.trainings.command(name), bundle)
+        return self._choice(name, free=True) | self.controls.resting() | shown | receipt
+
+    def _choice(self, name: str | None, free: bool) -> Updates:
+        unfinished = name is not None and not self.trainings.run(name).report.exists()
+        return {
+            self.name: gr.update(choices=self.trainings.names(), value=name, interactive=free),
+            self.controls.start: gr.update(interactive=free),
+            self.resume: gr.update(interactive=free and unfinished),
+        }
+
+    def _curves(self, name: str) -> Updates:
+        run = self.trainings.run(name)
+        points = [
+            (*point, label)
+            for label, (steps, losses) in loss_curves(run).items()
+            for point in list(zip(steps, losses, strict=True))[:: len(steps) // _MOST_POINTS + 1]
+        ]
+        sheet = max(run.preview(0).parent.glob("*.png"), default=None)
+        return {
+            self.loss: pd.DataFrame(points, columns=["step", "loss", "images"]) if points else None,
+            self.preview: sheet and fm.to_pillow(fm.read_image(sheet)),
+        }
 
 
 def _drop_zone() -> gr.HTML:
