@@ -36,5 +36,5 @@ def _seconds(tab, button, label, seed):
     before = tab.page.evaluate("[...document.images].map(image => image.src)")
     started = time.perf_counter()
     tab.button(button).click()
-    tab.page.wait_for_function(_SHOWS_ANOTHER, arg=[label, before])
+    tab.page.wait_for_function(_SHOWS_ANOTHER, arg=[label, before], polling=20)
     return time.perf_counter() - started

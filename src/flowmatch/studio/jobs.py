@@ -1,10 +1,11 @@
 """Calls of the public functions, run one at a time and watched from other threads."""
 
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, NoReturn
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, Progress
@@ -28,6 +29,17 @@ class Job:
         else:
             self.progress = event
 
+    def run(self, work: Callable[[Observer], object]) -> None:
+        if not self.future.set_running_or_notify_cancel():
+            return
+        try:
+            self.future.set_result(work(self.observe))
+        except Exception as error:
+            self.future.set_exception(error)
+        finally:
+            if not self.future.done():  # Ctrl-C, which goes on to end the studio.
+                self.future.set_exception(CancelledError())
+
     def cancel(self) -> None:
         """At its next event, or before it starts."""
         self.cancelled = True
@@ -43,29 +55,27 @@ class Runner:
 
     def __init__(self) -> None:
         self.training: Job | None = None
-        self._thread = ThreadPoolExecutor(1)
-        self._unfinished: set[Job] = set()
-
-    @property
-    def is_training(self) -> bool:
-        return self.training is not None and not self.training.future.done()
+        self._waiting: SimpleQueue[tuple[Job, Callable[[Observer], object]]] = SimpleQueue()
 
     def require_free(self) -> None:
-        if self.is_training:
+        if self.training and not self.training.future.done():
             raise UserError("A training is using the machine. Wait for it, or stop it in the Train tab.")
 
     def start(self, job: Job, work: Callable[[Observer], object]) -> Job:
         self.require_free()
-        self._unfinished.add(job)
-        job.future = self._thread.submit(work, job.observe)
-        job.future.add_done_callback(lambda _: self._unfinished.discard(job))
+        self._waiting.put((job, work))
         return job
 
     def stop_training(self) -> None:
         if self.training:
             self.training.cancel()
 
-    def close(self) -> None:
-        for job in list(self._unfinished):
-            job.cancel()
-        self._thread.shutdown()
+    def serve(self) -> NoReturn:
+        """Do the jobs, on the main thread: Ctrl-C reaches them there, and torch on a CPU is faster."""
+        try:
+            while True:
+                job, work = self._waiting.get()
+                job.run(work)
+        finally:
+            while not self._waiting.empty():
+                self._waiting.get()[0].cancel()

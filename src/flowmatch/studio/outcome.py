@@ -18,7 +18,7 @@ from flowmatch.studio.workspace import Workspace
 Updates = dict[Any, Any]
 """New values, by the component that gets them."""
 
-_SECONDS_BETWEEN_UPDATES = 0.2
+_SECONDS_BETWEEN_UPDATES = 0.5  # Each costs the browser work, on cores that the job may need.
 
 
 class Receipt:

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -90,7 +89,5 @@ def app(
                 f"Cannot listen on {host}, port {port or 7860}. Choose another --port or --host."
             ) from None
         stack.callback(page.close, verbose=False)
-        stack.callback(workspace.runner.close)
         print(f"The studio is at {address} until you press Ctrl-C.", flush=True)
-        while True:
-            time.sleep(3600)
+        workspace.runner.serve()
