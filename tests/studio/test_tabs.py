@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from playwright.sync_api import expect
 from processes import until, write_study
 
@@ -161,7 +161,7 @@ def test_denoise_follows_its_slider(page, home, look):
 
 def test_edit_turns_a_drawing_into_a_digit_and_keeps_what_is_not_masked(page, home, reader, look):
     tab = Tab(page, "Edit")
-    tab.panel.get_by_role("button", name="Brush").click()
+    tab.button("Brush").click()
     expect(tab.panel.locator("canvas").first).to_be_visible()
     stroke(tab, (255, 255, 255), (0.4, 0.3), (0.7, 0.3), (0.5, 0.8))
     tab.choose("Turn it into", "7")
@@ -185,6 +185,30 @@ def test_edit_turns_a_drawing_into_a_digit_and_keeps_what_is_not_masked(page, ho
     assert (images == picture)[..., ~mask].all()
     assert (images != picture)[..., mask].any()
     look(page, "edit")
+
+
+def test_edit_takes_a_large_sideways_photo_upright(page, home, tmp_path):
+    photo, exif = Image.new("L", (4000, 3000)), Image.Exif()
+    photo.paste(255, (0, 0, 2000, 3000))
+    exif[ExifTags.Base.Orientation] = 6  # Its left is the top.
+    photo.save(tmp_path / "photo.jpg", exif=exif)
+    tab = Tab(page, "Edit")
+    with page.expect_file_chooser() as chooser:
+        tab.button("Upload a picture").click()
+    with page.expect_response(re.compile("/file=.*png")):
+        chooser.value.set_files(tmp_path / "photo.jpg")
+
+    def edited():
+        tab.button("Edit").click()
+        expect(tab.command).not_to_be_empty()
+        page.wait_for_timeout(1000)
+        return fm.read_image(home / shlex.split(tab.command.input_value())[3]).shape[1:] == (768, 576)
+
+    until(edited, seconds=30)
+    tab.slider("Strength").fill("0")
+    tab.button("Edit").click()
+    images = repeated(tab, home, "--start 1 ")
+    assert images[..., :12, :].min() > 0.9 > -0.9 > images[..., 16:, :].max()
 
 
 def test_illusions_are_ranked_and_one_can_be_turned_or_shrunk(page, home, reader, look):

@@ -10,6 +10,7 @@ from PIL import Image
 import flowmatch as fm
 from flowmatch.core.errors import FlowmatchError
 from flowmatch.core.pictures import enlarged
+from flowmatch.data import Picture
 from flowmatch.lessons.pictures import usual_pictures
 from flowmatch.models import Model
 from flowmatch.studio.workspace import Workspace
@@ -18,6 +19,7 @@ Component = TypeVar("Component")
 
 CANVAS_SIDE = 448
 
+_LARGEST_CANVAS = 768
 _TEXTS = ("an oil painting of a fox", "an oil painting of a mountain village")
 _DIGITS = ("2", "7")
 """They make a good illusion."""
@@ -74,11 +76,16 @@ class Studio:
         return self.fitted(make)
 
     def example(self, source: str, number: int) -> Image.Image:
-        """One of the course's pictures that suit the model, large enough to paint on."""
+        """One of the course's pictures that suit the model."""
         pictures = list(usual_pictures(self.workspace.model(source).shape).values())
-        return enlarged(
-            fm.to_pillow(fm.read_image(pictures[number % len(pictures)])), CANVAS_SIDE, smooth=True
-        )
+        return paintable(pictures[number % len(pictures)])
+
+
+def paintable(source: Picture) -> Image.Image:
+    """Upright, and neither too small to paint on nor so large that the canvas crawls."""
+    picture = fm.to_pillow(fm.read_image(source))
+    picture.thumbnail((_LARGEST_CANVAS, _LARGEST_CANVAS), Image.Resampling.LANCZOS)
+    return enlarged(picture, CANVAS_SIDE, smooth=True)
 
 
 def number(label: str, value: int) -> gr.Number:

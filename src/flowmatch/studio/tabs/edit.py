@@ -1,5 +1,6 @@
 """`edit`, on a picture that is uploaded or drawn, and within a painted mask."""
 
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -11,7 +12,7 @@ from flowmatch.editing.edits import comparable_time
 from flowmatch.models import Model
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
-from flowmatch.studio.outcome import Controls, Receipt, connect
+from flowmatch.studio.outcome import Controls, Receipt, Updates, connect
 
 _DRAW, _MASK = "Draws on the picture", "Marks what to redraw"
 _COLOURS = ["#ffffff", "#000000", "#d7301f", "#f2c200", "#2e8b3d", "#3a7bd5", "#7a4b22"]
@@ -28,7 +29,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
                 type="pil",
                 format="png",
                 label="Picture",
-                sources=["upload"],
+                sources=[],
                 buttons=[],
                 brush=_brush(_DRAW),
                 layers=False,
@@ -38,8 +39,9 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
                 interactive=True,
             )
             with gr.Row():
-                example = gr.Button("Try an example", size="sm")
-                blank = gr.Button("Blank page", size="sm")
+                upload = gr.UploadButton("Upload a picture", size="sm", min_width=110)
+                example = gr.Button("Try an example", size="sm", min_width=110)
+                blank = gr.Button("Blank page", size="sm", min_width=110)
             mode = gr.Radio([_DRAW, _MASK], value=_DRAW, label="The brush")
         with gr.Column():
             strength = studio.fitted(_strength)
@@ -49,6 +51,12 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
             controls = Controls("Edit")
             results = widgets.gallery("Edits")
             receipt = Receipt()
+
+    def opened(file: str) -> Updates:
+        try:
+            return {editor: widgets.paintable(file)} | controls.resting()
+        except UserError as error:
+            return controls.failed(UserError(str(error).replace(file, Path(file).name)))
 
     def switch(source: str, drawn: dict[str, Any] | None, mode: str) -> list[Any]:
         """A drawing becomes the picture that the mask is painted on; a mask is dropped."""
@@ -81,6 +89,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
     def show(written: WrittenEdits) -> list[Any]:
         return [[str(path) for path in sorted(written.images.glob("*.png"))]]
 
+    upload.upload(opened, upload, [editor, *controls.parts], show_progress="hidden")
     turn = gr.State(0)
     example.click(
         lambda source, at: (studio.example(source, at), at + 1), [studio.source, turn], [editor, turn]
