@@ -2,13 +2,17 @@
 
 import os
 import socket
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
+import torch
 
 import flowmatch as fm
 from benchmarks.browsing import Tab, studio
+from flowmatch.core.processes import cores_for_this_thread, threads_limited
 from flowmatch.studio.uploads import Uploads
 
 
@@ -90,9 +94,21 @@ def test_an_upload_is_kept_under_a_plain_name_and_cannot_name_other_files(tmp_pa
     for path in (scratch / "upload", tmp_path / "private"):
         path.write_text(path.name)
     uploads = Uploads(tmp_path / "kept", scratch)
-    kept = uploads.data({"../-a b;$(c).ZIP": str(scratch / "upload"), "../d": str(scratch / "upload")})
+    kept = uploads.data([(scratch / "upload", [("../a.png", 2), ("../b/c.png", 4)])])
     assert (kept.parents[1], kept.name) == (tmp_path / "kept", "upload.zip")
-    assert uploads.data({"-a b;$(c).ZIP": str(scratch / "upload")}).name == "a-b-c.zip"
-    for files in ({"a.zip": str(tmp_path / "private")}, {"a/b.png": f"{scratch}/../private"}):
+    with zipfile.ZipFile(kept) as archive:
+        assert [archive.read(name) for name in ("../a.png", "../b/c.png")] == [b"up", b"load"]
+    assert uploads.data([(scratch / "upload", [("-a b;$(c).ZIP", 6)])]).name == "a-b-c.zip"
+    for arrived, name in [(tmp_path / "private", "a.zip"), (f"{scratch}/../private", "a/b.png")]:
         with pytest.raises(fm.UserError, match="no longer here"):
-            uploads.data(files)
+            uploads.data([(arrived, [(name, 7)])])
+
+
+def test_the_servers_threads_leave_the_cores_to_the_jobs():
+    def here_and_in_a_new_thread():
+        return torch.get_num_threads(), ThreadPoolExecutor(1).submit(torch.get_num_threads).result()
+
+    with threads_limited(2):
+        with cores_for_this_thread():
+            assert here_and_in_a_new_thread() == (2, 1)
+        assert here_and_in_a_new_thread() == (2, 2)

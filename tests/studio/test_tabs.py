@@ -277,7 +277,7 @@ def test_a_dropped_folder_trains_stops_resumes_and_is_then_used(page, home, tmp_
     assert all(files[name] == (run / name).read_bytes() for name in ("model.safetensors", ".gitignore"))
     expect(tab.panel.frame_locator("iframe").locator("h1")).to_have_text("A flow model of my-shades.zip")
     expect(tab.picture("Preview")).to_be_visible()
-    expect(tab.panel.locator(".vega-embed").locator("canvas, svg").first).to_be_visible()
+    expect(tab.panel.get_by_alt_text("Loss against step")).to_be_visible()
     with chdir(home):
         main(shlex.split(tab.command.input_value())[1:])  # Any other data or option would be refused.
     look(page, "train")

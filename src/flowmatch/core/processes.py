@@ -34,6 +34,19 @@ def threads_limited(threads: int) -> Iterator[None]:
         torch.cuda.empty_cache()  # Workers need the memory.
 
 
+@contextmanager
+def cores_for_this_thread() -> Iterator[None]:
+    """Give threads that begin to use torch one core each. A second team of threads would slow this one's."""
+    threads = torch.get_num_threads()  # A thread keeps the number that it first saw.
+    setter = threading.Thread(target=torch.set_num_threads, args=[1])
+    setter.start()
+    setter.join()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end with it however it ends. Every file is safe against a kill."""
 

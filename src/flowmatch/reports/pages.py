@@ -21,11 +21,12 @@ def render(template: str, values: Mapping[str, object]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["embed"] = _embed
+    environment.filters["embed"] = embed
     return environment.get_template(template).render(values)
 
 
-def _embed(picture: "Tensor | Figure") -> str:
+def embed(picture: "Tensor | Figure") -> str:
+    """As a data URL."""
     from flowmatch.reports.charts import svg  # A page without pictures need not wait for matplotlib.
 
     kind, content = ("png", png(picture)) if isinstance(picture, Tensor) else ("svg+xml", svg(picture))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from flowmatch.core.pictures import sheet
@@ -11,6 +12,10 @@ from flowmatch.reports.charts import Curve, line_chart
 from flowmatch.reports.pages import render
 
 TRAINING, HELD_OUT = "training", "held-out"
+
+
+def loss_chart(losses: Mapping[str, Curve]) -> Figure:
+    return line_chart(losses, "step", "loss", log=True)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class RunPage:
     def html(self) -> str:
         psnr = {split: (self.times, scores.mean(1).tolist()) for split, scores in self.psnr.items()}
         charts = {
-            "loss_chart": line_chart(self.losses, "step", "loss", log=True),
+            "loss_chart": loss_chart(self.losses),
             "psnr_chart": line_chart(psnr, "t (0 is noise, 1 is the image)", "PSNR (dB)"),
         }
         return render("run.html", {"run": self, **charts})

@@ -1,6 +1,6 @@
 // Uploads a dropped or chosen folder, and keeps each file's place in it. Gradio provides `element`, `props` and `upload`.
 
-const PARALLEL_UPLOADS = 4;
+const PARCEL_BYTES = 2 ** 25, PARCEL_FILES = 200;
 // Such as .git, but not the marker by which flowmatch tells its own results from data.
 const HIDDEN = /\/\.(?!flowmatch-results$)/;
 // It lies outside the template, which Gradio draws again whenever the value changes.
@@ -20,29 +20,37 @@ async function* walk(entry) {
   }
 }
 
+// A request for each file would take minutes for a large folder.
+function* parcelled(files) {
+  let parcel = [], bytes = 0;
+  for (const entry of files) {
+    parcel.push(entry);
+    if ((bytes += entry[1].size) >= PARCEL_BYTES || parcel.length === PARCEL_FILES) {
+      yield parcel;
+      [parcel, bytes] = [[], 0];
+    }
+  }
+  if (parcel.length) yield parcel;
+}
+
 async function send(found) {
-  const arrived = (newest = Object.create(null));
+  const arrived = (newest = []);
   props.value = "uploading";
   try {
     const files = (await Array.fromAsync(found)).filter(([name]) => !HIDDEN.test(name));
-    const queue = files.values();
     let done = 0;
-    const work = async () => {
-      for (const [name, file] of queue) {
-        const { path } = await upload(new File([file], "upload"));
-        if (newest !== arrived) return;
-        arrived[name] = path;
-        status.textContent = `Uploading: ${++done} of ${files.length}`;
-      }
-    };
-    await Promise.all(Array.from({ length: PARALLEL_UPLOADS }, work));
-    if (newest !== arrived) return;
+    for (const parcel of parcelled(files)) {
+      status.textContent = `Uploading: ${done} of ${files.length}`;
+      const { path } = await upload(new File(parcel.map(([, file]) => file), "upload"));
+      if (newest !== arrived) return;
+      arrived.push([path, parcel.map(([name, file]) => [name, file.size])]);
+      done += parcel.length;
+    }
     const tops = [...new Set(files.map(([name]) => name.split("/")[0]))];
     props.value = JSON.stringify(arrived);
     status.textContent = `Ready: ${tops.slice(0, 3).join(", ")} (${done} file${done === 1 ? "" : "s"})`;
   } catch (error) {
     if (newest !== arrived) return;
-    newest = null;
     props.value = "";
     status.textContent = `The upload failed: ${error.message}`;
   }

@@ -12,6 +12,7 @@ from urllib.request import getproxies
 from flowmatch.core.environment import environment
 from flowmatch.core.errors import UserError, require_extra
 from flowmatch.core.files import PathLike, user_path
+from flowmatch.core.processes import cores_for_this_thread
 from flowmatch.models import Model
 from flowmatch.studio.workspace import Workspace
 
@@ -55,6 +56,7 @@ def app(
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="flowmatch-"))).resolve()
         stack.enter_context(environment(GRADIO_TEMP_DIR=str(scratch), GRADIO_ANALYTICS_ENABLED="False"))
         workspace = Workspace(model, loading or {}, user_path(out), user_path(studies), scratch)
+        stack.enter_context(cores_for_this_thread())
         # Gradio calls its own address as it starts, which must not go through a proxy.
         direct = ",".join(filter(None, [getproxies().get("no"), *LOOPBACK, host]))
         stack.enter_context(environment(no_proxy=direct, NO_PROXY=direct))

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -14,6 +14,9 @@ from PIL import Image
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PARTIAL_SUFFIX, RESULTS_MARKER
 from flowmatch.core.pictures import png
+
+Parcel = tuple[str, Sequence[tuple[str, int]]]
+"""Where some files arrived, joined end to end, and the name and size of each."""
 
 
 @dataclass(frozen=True)
@@ -39,18 +42,20 @@ class Uploads:
             (path := Path(folder) / "picture").write_bytes(png(picture))
             return self.file(path, f"{name}.png")
 
-    def data(self, files: Mapping[str, str]) -> Path:
+    def data(self, parcels: Sequence[Parcel]) -> Path:
         """One file as it is, or several as a zip, in which their names never become paths on disk."""
-        if not files:
+        names = [name for _, files in parcels for name, _ in files]
+        if not names:
             raise UserError("Drop in a folder of images, or a zip of one.")
-        first, *others = files
-        if not others and "/" not in first:
-            return self.file(files[first], first)
-        tops = {name.partition("/")[0] for name in files}
+        if len(names) == 1 and "/" not in names[0]:
+            return self.file(parcels[0][0], names[0])
+        tops = {name.partition("/")[0] for name in names}
         with TemporaryDirectory(dir=self.scratch) as folder:
             with zipfile.ZipFile(path := Path(folder) / "data", "w") as archive:
-                for name, arrived in sorted(files.items()):
-                    archive.writestr(zipfile.ZipInfo(name), self._own(arrived).read_bytes())
+                for arrived, files in parcels:
+                    with self._own(arrived).open("rb") as content:
+                        for name, size in files:
+                            archive.writestr(zipfile.ZipInfo(name), content.read(size))
             return self.file(path, f"{tops.pop() if len(tops) == 1 else 'images'}.zip")
 
     def _own(self, arrived: str | Path) -> Path:

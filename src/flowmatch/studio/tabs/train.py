@@ -7,22 +7,22 @@ from importlib.resources import files
 from itertools import count
 
 import gradio as gr
-import pandas as pd
 
 import flowmatch as fm
 from flowmatch.commands.run_report import loss_curves
 from flowmatch.core.errors import UserError
 from flowmatch.core.specs import positive
 from flowmatch.reports.inline import framed
+from flowmatch.reports.pages import embed
+from flowmatch.reports.run_page import loss_chart
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, Updates
 
 # The .gitignore keeps the report, which shows training images, out of a later `hf upload`.
 _DOWNLOADED = ("model.safetensors", "README.md", "report.html", ".gitignore", "*.json*", "previews/*.png")
-_MOST_POINTS = 400
 _UPLOADING = "uploading"
-"""The drop zone's value until it is JSON: where each file arrived, by its name."""
+"""The drop zone's value until it is JSON: the parcels that `Uploads.data` takes."""
 
 
 class Train:
@@ -39,7 +39,7 @@ class Train:
                 self.resume = gr.Button("Resume", interactive=False)
             with gr.Column(scale=3):
                 self.preview = widgets.picture("Preview", 260)
-                self.loss = gr.LinePlot(x="step", y="loss", color="images", label="Loss", height=300)
+                self.loss = gr.HTML()
                 self.receipt = Receipt()
         self.report = gr.HTML()
 
@@ -57,7 +57,7 @@ class Train:
             if arrived == _UPLOADING:
                 raise UserError("The upload is not finished yet.")
             minutes = positive("The minutes", minutes or 0)
-            data = self.workspace.uploads.data(json.loads(arrived or "{}"))
+            data = self.workspace.uploads.data(json.loads(arrived or "[]"))
             yield from self.go_on(self.trainings.add(data, minutes, mirror))
         except Exception as error:
             yield self.controls.failed(error)
@@ -77,14 +77,14 @@ class Train:
 
     def watch(self, job: Job) -> Iterator[Updates]:
         name, ticks = job.folder.name, count()
-        while not job.ends_within(0.3):
+        while not job.ends_within(0.8):
             if (tick := next(ticks)) == 0:
                 yield (
                     self._choice(name, free=False)
                     | {self.report: ""}
                     | self.receipt.showing(job.command, None)
                 )
-            yield self.controls.working(job) | ({} if tick % 6 else self._curves(name))
+            yield self.controls.working(job) | ({} if tick % 5 else self._curves(name))
         try:
             job.future.result()
             ending = self.controls.resting("Finished. The other tabs now use this model.", job)
@@ -116,16 +116,11 @@ class Train:
 
     def _curves(self, name: str) -> Updates:
         run = self.trainings.run(name)
-        points = [
-            (*point, label)
-            for label, (steps, losses) in loss_curves(run).items()
-            for point in list(zip(steps, losses, strict=True))[:: len(steps) // _MOST_POINTS + 1]
-        ]
-        sheet = max(run.preview(0).parent.glob("*.png"), default=None)
-        return {
-            self.loss: pd.DataFrame(points, columns=["step", "loss", "images"]) if points else None,
-            self.preview: sheet and fm.to_pillow(fm.read_image(sheet)),
-        }
+        curves, sheet = loss_curves(run), max(run.preview(0).parent.glob("*.png"), default=None)
+        chart = (
+            f'<img class="loss" alt="Loss against step" src="{embed(loss_chart(curves))}">' if curves else ""
+        )
+        return {self.loss: chart, self.preview: sheet and fm.to_pillow(fm.read_image(sheet))}
 
 
 def _drop_zone() -> gr.HTML:
