@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from importlib.resources import files
-from itertools import count
+from itertools import count, takewhile
 
 import gradio as gr
 
@@ -76,15 +76,13 @@ class Train:
             yield self.at_rest(next(iter(self.trainings.names()), None))
 
     def watch(self, job: Job) -> Iterator[Updates]:
-        name, ticks = job.folder.name, count()
-        while not job.ends_within(0.8):
-            if (tick := next(ticks)) == 0:
-                yield (
-                    self._choice(name, free=False)
-                    | {self.report: ""}
-                    | self.receipt.showing(job.command, None)
-                )
-            yield self.controls.working(job) | ({} if tick % 5 else self._curves(name))
+        name = job.folder.name
+        # Seldom, once it is under way: the browser draws on the cores that train.
+        for tick in takewhile(lambda tick: not job.ends_within(2 if tick else 0.2), count()):
+            if tick == 0:
+                cleared = {self.report: ""} | self.receipt.showing(job.command, None)
+                yield self._choice(name, free=False) | cleared
+            yield self.controls.working(job) | ({} if tick % 3 else self._curves(name))
         try:
             job.future.result()
             ending = self.controls.resting("Finished. The other tabs now use this model.", job)
