@@ -31,6 +31,7 @@ def test_it_listens_on_loopback_and_serves_only_its_own_page_and_results(tmp_pat
     variables = {
         "GRADIO_ALLOWED_PATHS": str(tmp_path),
         "GRADIO_SERVER_NAME": "127.0.0.2",
+        "GRADIO_DEBUG": "1",
         "TMPDIR": str(tmp_path),
         "http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}",
         "no_proxy": "",

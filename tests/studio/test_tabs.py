@@ -134,6 +134,13 @@ def test_a_mistake_is_a_plain_message_and_long_work_can_be_cancelled(page):
     tab.button("Cancel").click()
     expect(tab.status).to_have_text("Cancelled.")
 
+    tab.button("Generate").click()
+    expect(tab.status).to_contain_text("Sampling")
+    page.reload()  # That cancels it too, or nothing else could run.
+    tab = Tab(page, "Generate")
+    tab.button("Generate").click()
+    expect(tab.command).to_have_value(re.compile("--steps 20 "))
+
 
 def test_denoise_follows_its_slider(page, home, look):
     tab = Tab(page, "Denoise")

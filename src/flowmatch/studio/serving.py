@@ -52,14 +52,10 @@ def app(
         raise UserError(f"A port runs from 1 to {2**16 - 1}, not {port}.")
 
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        # Gradio serves all that is in its temporary folder, which every app on the machine shares by default.
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="flowmatch-"))).resolve()
-        stack.enter_context(environment(GRADIO_TEMP_DIR=str(scratch), GRADIO_ANALYTICS_ENABLED="False"))
         workspace = Workspace(model, loading or {}, user_path(out), user_path(studies), scratch)
         stack.enter_context(cores_for_this_thread())
-        # Gradio calls its own address as it starts, which must not go through a proxy.
-        direct = ",".join(filter(None, [getproxies().get("no"), *LOOPBACK, host]))
-        stack.enter_context(environment(no_proxy=direct, NO_PROXY=direct))
+        stack.enter_context(environment(**_variables(scratch, host)))
 
         from flowmatch.studio.guard import guard
         from flowmatch.studio.page import LOOK, build_page
@@ -93,3 +89,16 @@ def app(
         stack.callback(page.close, verbose=False)
         print(f"The studio is at {address} until you press Ctrl-C.", flush=True)
         workspace.runner.serve()
+
+
+def _variables(scratch: Path, host: str) -> dict[str, str]:
+    # Gradio calls its own address as it starts, which must not go through a proxy.
+    direct = ",".join(filter(None, [getproxies().get("no"), *LOOPBACK, host]))
+    return {
+        "GRADIO_TEMP_DIR": str(scratch),  # It serves all of this folder, which by default all its apps share.
+        "GRADIO_ANALYTICS_ENABLED": "False",
+        "GRADIO_DEBUG": "0",  # Or it would keep the main thread, which does the jobs.
+        "GRADIO_VIBE_MODE": "",
+        "no_proxy": direct,
+        "NO_PROXY": direct,
+    }
