@@ -31,6 +31,7 @@ from flowmatch.data.summary import DataSummary, Problem
 
 # Raise it with any change to the layout, or to the pixels, labels or splits that files give.
 FORMAT_VERSION = 2
+_FOLDER = f"data-v{FORMAT_VERSION}"
 
 Shape = tuple[int, int, int]
 Write = Callable[[np.ndarray], object]
@@ -55,14 +56,14 @@ class Cache:
     @staticmethod
     def of(path: Path, options: object, files: list[File]) -> "Cache":
         """That of `files`, as they are now and as read with `options`."""
-        home = cache_root() / f"data-v{FORMAT_VERSION}" / cache_key([str(path.resolve()), options])
+        home = cache_root() / _FOLDER / cache_key([str(path.resolve()), options])
         return Cache(home, cache_key([(file.name, file.stamp) for file in files]))
 
     @staticmethod
     @contextmanager
     def passing() -> Iterator["Cache"]:
         """One for images that cannot be recognised later. What is mapped from it outlives its files."""
-        home = cache_root() / f"data-v{FORMAT_VERSION}" / f"passing-{uuid4().hex}"
+        home = cache_root() / _FOLDER / f"passing-{uuid4().hex}"
         try:
             yield Cache(home, "only")
         finally:

@@ -119,6 +119,11 @@ def conform(
     return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1).transpose(2, 0, 1)
 
 
+def conform_levels(levels: np.ndarray, target: Target) -> np.ndarray:
+    """As `conform`, for uint8 (H, W, C)."""
+    return conform(Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), target)
+
+
 def in_eight_bits(image: Image.Image, value_range: ValueRange | None, name: str) -> Image.Image:
     """`image` in a mode that `conform` takes. Pillow's own conversion would clip deep grey images."""
     if image.mode[0] in "IF":

@@ -53,7 +53,9 @@ class InMemory:
         if isinstance(items, tuple) and len(items) == 2 and getattr(items[1], "ndim", None) == 1:
             raise UserError("Give images with their labels as TensorDataset(images, labels).")
         # Images and perhaps labels that can be sliced, which is far quicker than item by item.
-        self.columns = items.tensors if type(items) is TensorDataset else [items] * _is_numbers(items)
+        self.columns: Sequence[Any] = [items] if _is_numbers(items) else []
+        if type(items) is TensorDataset:
+            self.columns = items.tensors
         if self.columns and not is_image_set(shape := tuple(self.columns[0].shape)):
             raise UserError(
                 f"Images are shaped (N, C, H, W), (N, H, W, C) or (N, H, W), not {shape}. "

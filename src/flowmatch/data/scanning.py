@@ -11,9 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
 
-from flowmatch.data.decoding import UnreadableError, conform, decode, picture_formats
+from flowmatch.data.decoding import UnreadableError, conform_levels, decode, picture_formats
 from flowmatch.data.levels import ValueRange, quantize
 from flowmatch.data.limits import MAX_IMAGE_BYTES
 from flowmatch.data.listing import READ_ERRORS, File
@@ -79,9 +78,7 @@ def _decode_rows(rows: Rows, target: Target, value_range: ValueRange | None, tal
     tally.readable += b"\1" * count
     if (target.size, target.channels) == ((height, width), channels):
         return levels.transpose(0, 3, 1, 2)
-    return np.stack(
-        [conform(Image.fromarray(row[..., 0] if channels == 1 else row), target) for row in levels]
-    )
+    return np.stack([conform_levels(row, target) for row in levels])
 
 
 def _decode_files(

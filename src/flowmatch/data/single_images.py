@@ -9,7 +9,7 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.files import PathLike, is_named, user_path
 from flowmatch.core.notebook import showing
 from flowmatch.core.pixels import from_levels, to_levels
-from flowmatch.data.decoding import UnreadableError, conform, decode, in_eight_bits
+from flowmatch.data.decoding import UnreadableError, conform, conform_levels, decode, in_eight_bits
 from flowmatch.data.layouts import channels_last, is_image_set
 from flowmatch.data.levels import ValueRange, check_range, quantize
 from flowmatch.data.sizes import Fit, Size, Target, parse_size
@@ -38,7 +38,7 @@ def read_image(
     target = Target(None if size is None else parse_size(size), channels, fit, background)
     value_range = check_range(value_range)
     if isinstance(source, Tensor) and source.is_floating_point() and value_range is None:
-        image = torch.from_numpy(as_array(source)).float().movedim(-1, 0).contiguous()
+        image = torch.from_numpy(as_array(source)).movedim(-1, 0).contiguous()
         if not image.isfinite().all() or (image.min() >= 0 and image.max() > 2):
             raise UserError(
                 f"An image tensor lies in [-1, 1], and this one runs from {image.min():g} to "
@@ -59,8 +59,7 @@ def levels_of(source: Picture, target: Target, value_range: ValueRange | None) -
                 f"An image of {values.dtype} does not say which values are black and white. "
                 "Give uint8, or convert it with fm.read_image(image, value_range=(BLACK, WHITE))."
             )
-        levels = quantize(values, value_range, "The image")
-        return conform(Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), target)
+        return conform_levels(quantize(values, value_range, "The image"), target)
     if not (isinstance(source, Image.Image) or is_named(source)):
         raise UserError(
             f"An image is a path, a Pillow image, an array or a tensor, not {type(source).__name__}."

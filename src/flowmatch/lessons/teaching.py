@@ -93,10 +93,9 @@ def course(
         for code in codes:
             observe(Notice(f"{code} {words(code)['title']}"))
             _teach(code, parts[code[0]], identities[code[0]], folder)
-            _write_report(folder, scale)
+            shown = _write_report(folder, scale)
         if not codes:
-            _write_report(folder, scale)
-    shown = [code for code in SECTIONS if _stored(folder, code)]
+            shown = _write_report(folder, scale)
     return CourseResult(folder / "report.html", shown, round(estimate), round(time.monotonic() - started))
 
 
@@ -156,8 +155,9 @@ def _stored(folder: Path, code: str) -> dict[str, str]:
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def _write_report(folder: Path, scale: Scale) -> None:
+def _write_report(folder: Path, scale: Scale) -> list[str]:
     sections = {code: record["html"] for code in SECTIONS if (record := _stored(folder, code))}
     values = {"sections": sections, "titles": {code: words(code)["title"] for code in sections}}
     page = render("course.html", values | {"quick": scale == "quick", "shrunk": SHRUNK})
     write_atomically(folder / "report.html", page.encode())
+    return list(sections)

@@ -164,9 +164,9 @@ class Model:
             return len(self.classes)
         if not self.classes:
             raise UserError(f"This model has no classes, so it cannot take the prompt {condition!r}.")
-        if isinstance(condition, str) and (name := normalize("NFC", condition)) in self._labels:
-            return self._labels[name]
         if isinstance(condition, str):
+            if (name := normalize("NFC", condition)) in self._labels:
+                return self._labels[name]
             alike = [label for known, label in self._labels.items() if known.casefold() == name.casefold()]
             if len(alike) == 1:
                 return alike[0]

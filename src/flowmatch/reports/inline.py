@@ -15,12 +15,16 @@ def framed(page: Path, height: str = "40rem") -> str:
     return f'<iframe title="Report" sandbox srcdoc="{content}" style="{style}"></iframe>'
 
 
+def data_url(kind: str, image: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+
+
 def pictured(*files: Path | None) -> str:
     """PNG and GIF files side by side, with small ones enlarged."""
     style = "min-width: 16rem; max-width: 100%; margin: .3rem; image-rendering: pixelated"
     return "".join(
         f'<img alt="{escape(file.stem)}" style="{style}" '
-        f'src="data:image/{file.suffix[1:]};base64,{base64.b64encode(file.read_bytes()).decode()}">'
+        f'src="{data_url(file.suffix[1:], file.read_bytes())}">'
         for file in files
         if file
     )

@@ -1,6 +1,5 @@
 """HTML pages that carry their own pictures. Every value is escaped."""
 
-import base64
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import jinja2
 from torch import Tensor
 
 from flowmatch.core.pictures import png
+from flowmatch.reports.inline import data_url
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,5 +29,4 @@ def embed(picture: "Tensor | Figure") -> str:
     """As a data URL."""
     from flowmatch.reports.charts import svg  # A page without pictures need not wait for matplotlib.
 
-    kind, content = ("png", png(picture)) if isinstance(picture, Tensor) else ("svg+xml", svg(picture))
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return data_url("png", png(picture)) if isinstance(picture, Tensor) else data_url("svg+xml", svg(picture))

@@ -11,7 +11,7 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, Progress
 
 
-@dataclass(eq=False)
+@dataclass
 class Job:
     command: str
     """The shell command that does the same."""

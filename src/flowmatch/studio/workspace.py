@@ -44,9 +44,11 @@ class Workspace:
     def model(self, source: str) -> Model:
         if file := self.trainings.models().get(source):
             return self._load(source, file.stat().st_mtime_ns)  # It changes as its training goes on.
-        if source not in self.models():
+        if source == self.first:
+            return self._first_model
+        if source not in BUNDLED_MODELS:
             raise unknown("model", source, self.models())
-        return self._first_model if source == self.first else self._load(source, None)
+        return self._load(source, None)
 
     def call(self, function: str, source: str, *files: Path, **options: Any) -> Job:
         """Start a public function on a model. The call and the command are made from the same options."""

@@ -11,6 +11,7 @@ import gradio as gr
 import flowmatch as fm
 from flowmatch.commands.run_report import loss_curves
 from flowmatch.core.errors import UserError
+from flowmatch.core.files import MODEL_FILE
 from flowmatch.core.specs import positive
 from flowmatch.reports.inline import framed
 from flowmatch.reports.pages import embed
@@ -18,9 +19,10 @@ from flowmatch.reports.run_page import loss_chart
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, Updates
+from flowmatch.training.request import DEFAULT_MINUTES
 
 # The .gitignore keeps the report, which shows training images, out of a later `hf upload`.
-_DOWNLOADED = ("model.safetensors", "README.md", "report.html", ".gitignore", "*.json*", "previews/*.png")
+_DOWNLOADED = (MODEL_FILE, "README.md", "report.html", ".gitignore", "*.json*", "previews/*.png")
 _UPLOADING = "uploading"
 """The drop zone's value until it is JSON: the parcels that `Uploads.data` takes."""
 
@@ -32,7 +34,7 @@ class Train:
         with gr.Row():
             with gr.Column(scale=2):
                 dropped = _drop_zone()
-                minutes = gr.Number(5, label="Minutes")
+                minutes = gr.Number(DEFAULT_MINUTES, label="Minutes")
                 mirror = gr.Checkbox(label="Mirror half the images. Good for photos, but not for text")
                 self.controls = Controls("Train", "Stop")
                 self.name = gr.Dropdown([], label="Your trainings", filterable=False, interactive=True)
