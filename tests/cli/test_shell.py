@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import flowmatch as fm
 from flowmatch.cli import main
 from flowmatch.cli.app import app
-from flowmatch.core.shell import command_line
+from flowmatch.core.spelling import command_line
 
 AWKWARD = ["-x", "--help", "a=b", "v1.0", "'; rm $HOME", '["a"]', "{}", "null", "none", "-5", "--"]
 texts = st.sampled_from(AWKWARD) | st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1)

@@ -13,6 +13,7 @@ from flowmatch.cli.app import app
 from flowmatch.core.allocator import keep_freed_memory
 from flowmatch.core.errors import UserError, explained
 from flowmatch.core.settings import explain
+from flowmatch.core.spelling import in_shell
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         if (failure := explained(error)) is None:
             raise
-        _exit(2 if isinstance(failure, UserError) else 1, f"Error: {failure}")
+        _exit(2 if isinstance(failure, UserError) else 1, f"Error: {failure.spelled(in_shell)}")
     except KeyboardInterrupt:
         _terminated(signal.SIGINT, None)
 

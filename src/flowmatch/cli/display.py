@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from flowmatch.core.events import Notice, Observer, Progress
+from flowmatch.core.spelling import in_shell
 
 _SECONDS_BETWEEN_LINES = 15
 _LIST_ITEMS_SHOWN = 20
@@ -51,7 +52,7 @@ def progress_display() -> Iterator[Observer]:
     def observe(event: Progress | Notice) -> None:
         nonlocal printed_at
         if isinstance(event, Notice):
-            console.print(event.text)
+            console.print(event.spelled(in_shell))
             return
         if not bar.tasks or bar.tasks[0].description != event.task:
             for finished in bar.task_ids:

@@ -7,12 +7,27 @@ from difflib import get_close_matches
 from importlib import metadata
 from importlib.util import find_spec
 
+from flowmatch.core.spelling import Spelling, in_python, option, spelled
+
 _MISTAKES = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
-_LESS_MEMORY = "Lower --batch-size or --size; or, to resume a run, add --micro-batch."
+_LESS_MEMORY = (
+    f"Lower {option('batch_size')} or {option('size')}; or, to resume a run, add {option('micro_batch')}."
+)
 
 
 class FlowmatchError(Exception):
     """A failure whose message names the cause and the remedy; commands print it without a traceback."""
+
+    @property
+    def marked(self) -> str:
+        """The message with its options still as `option` marked them, for use inside another message."""
+        return super().__str__()
+
+    def spelled(self, spelling: Spelling) -> str:
+        return spelled(self.marked, spelling)
+
+    def __str__(self) -> str:
+        return self.spelled(in_python)
 
 
 class UserError(FlowmatchError, ValueError):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from flowmatch.core.spelling import Spelling, in_python, spelled
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -24,7 +26,14 @@ class Progress:
 class Notice:
     """A sentence for the user, such as a choice made for them."""
 
-    text: str
+    marked: str
+
+    @property
+    def text(self) -> str:
+        return self.spelled(in_python)
+
+    def spelled(self, spelling: Spelling) -> str:
+        return spelled(self.marked, spelling)
 
 
 Observer = Callable[[Progress | Notice], None]

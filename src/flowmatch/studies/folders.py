@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flowmatch.core.files import is_named, user_path
-from flowmatch.core.shell import command_line
+from flowmatch.core.spelling import command_line
 
 STUDY_FILE, REPORT_FILE = "study.json", "report.html"
 

@@ -11,7 +11,7 @@ from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer
 from flowmatch.core.files import write_atomically
-from flowmatch.core.shell import command_line
+from flowmatch.core.spelling import command_line
 from flowmatch.studio.jobs import Job, Runner
 
 

@@ -14,7 +14,7 @@ from flowmatch.commands.inputs import require_images
 from flowmatch.commands.loading import BUNDLED_MODELS
 from flowmatch.core.errors import unknown
 from flowmatch.core.files import PathLike
-from flowmatch.core.shell import command_line
+from flowmatch.core.spelling import command_line
 from flowmatch.models import Model
 from flowmatch.studio.jobs import Job, Runner
 from flowmatch.studio.trainings import Trainings

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from flowmatch.core.settings import Fit, Settings
-from flowmatch.core.shell import command_line
+from flowmatch.core.spelling import command_line
 from flowmatch.training.course_recipes import COURSE_RECIPES
 
 DEFAULT_MINUTES = 5.0
