@@ -3,7 +3,7 @@
 import cyclopts
 
 from benchmarks.machine import describe
-from flowmatch.core.allocator import keep_freed_memory
+from flowmatch.runtime.memory import keep_freed_memory
 
 ROWS = {
     "commands": "commands:main",

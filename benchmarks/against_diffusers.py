@@ -11,8 +11,8 @@ from torch import Tensor
 import flowmatch as fm
 from benchmarks.few_steps import rms
 from benchmarks.machine import STORE
-from flowmatch.core.devices import has_native_bfloat16, pick_device
 from flowmatch.core.randomness import seeded_noise
+from flowmatch.runtime.devices import has_native_bfloat16, pick_device
 
 REPOSITORY = "google/ddpm-cifar10-32"
 COUNT, STEPS = 12, 20
@@ -77,7 +77,7 @@ def main(schedulers: tuple[str, ...] = tuple(_SCHEDULERS), tuned: str | None = N
 
     model = fm.load(tuned or REPOSITORY)
     fm.sample(model, noise=noise, steps=2)
-    for steps in [*(len(each.times) for each in model.fitted), *range(STEPS, 2 * STEPS, 4)]:
+    for steps in [*(len(each.times) for each in model.card.fitted), *range(STEPS, 2 * STEPS, 4)]:
         error, seconds = measured(f"ours, {steps} steps", partial(fm.sample, model, noise=noise, steps=steps))
         if error <= errors[best]:
             print(f"{careful / seconds:.2f} times sooner")

@@ -6,9 +6,9 @@ from tempfile import TemporaryDirectory
 import flowmatch as fm
 from benchmarks.course_recipe import extrapolated_seconds
 from benchmarks.machine import command, source
-from flowmatch.core.devices import pick_device
 from flowmatch.data import open_data
 from flowmatch.lessons.score import course_score
+from flowmatch.runtime.devices import pick_device
 
 COURSE_SCORE = 0.08463
 NOISE = 0.0001

@@ -10,7 +10,7 @@ import flowmatch as fm
 from benchmarks.digit_reader import train_reader
 from benchmarks.machine import STORE, source
 from flowmatch.data import open_data
-from flowmatch.metrics.distances import frechet_distance, moments
+from flowmatch.evaluation.distances import frechet_distance, moments
 
 
 def rms(images: Tensor, converged: Tensor) -> float:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from flowmatch.core.devices import pick_device
+from flowmatch.runtime.devices import pick_device
 
 STORE = Path("runs/bench")
 """Results that are slow to make and do not depend on our code, such as a peer's."""

@@ -16,10 +16,10 @@ from torchcfm.conditional_flow_matching import (
 from torchcfm.models.unet import UNetModel
 
 import flowmatch as fm
-from flowmatch.core.devices import batches, pick_device, pick_precision
 from flowmatch.core.fields import interpolate
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.data import ImageSet
+from flowmatch.runtime.devices import batches, pick_device, pick_precision
 
 
 class TimeFirst(nn.Module):

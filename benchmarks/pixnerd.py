@@ -43,7 +43,7 @@ def image(precision: str | None = None) -> None:
     """The time and peak memory of one whole image with the defaults."""
     folder, started = _repository(), time.perf_counter()
     model = fm.load(folder, precision=precision)
-    model.labels(["a lighthouse"])
+    model.conditioning.labels(["a lighthouse"])
     loaded = time.perf_counter()
     fm.sample(model, "a lighthouse")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

@@ -7,21 +7,20 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.machine import ceiling, source
 from benchmarks.peers import seconds_per_step, shipped_steps
-from flowmatch.core.devices import has_native_bfloat16, pick_device
-from flowmatch.core.events import ignore
 from flowmatch.data import ImageSet, open_data
 from flowmatch.flow import Denoising
-from flowmatch.training.assembly import Materials
+from flowmatch.runtime.devices import has_native_bfloat16, pick_device
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
+from flowmatch.training.setup import TrainingSetup
 
 
 def ours(data: ImageSet, timed: int, **options: object) -> tuple[float, float]:
     """Images and FLOP a second. Only the network's products count, and not the optimizer's."""
     request = Request.checked({"classes": False} | options)
-    materials = Materials(data, Denoising(pairing=request.pairing), pick_device())
-    plan = make_plan(request, materials, time.monotonic(), ignore)
-    trainer = materials.trainer(plan)
+    setup = TrainingSetup(request, data, Denoising(pairing=request.pairing), pick_device())
+    plan = make_plan(setup, time.monotonic())
+    trainer = setup.trainer(plan)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         trainer.flow(torch.zeros(1, *data.shape, device=pick_device()), 0.5)
     rate = plan.recipe.batch_size / seconds_per_step(iter(trainer.advance, None), 1 + timed // 10, timed)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import flowmatch as fm
-from flowmatch.commands.run_folder import RunFolder
+from flowmatch.runs.folder import RunFolder
 
 STUDY = """[base]
 data = "dots.npz"

@@ -19,8 +19,9 @@ def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_each_has_a_test():
-    assert all(f'"{path.name}"' in Path(__file__).read_text() for path in EXAMPLES.glob("*.*"))
+def test_no_example_lacks_a_test_below():
+    tested = {"toy_flow.py", "train_on_a_dataset.py", "illusion_with_a_judge.py", "tour.ipynb"}
+    assert {path.name for path in EXAMPLES.glob("*.*")} == tested
 
 
 def test_the_toy_flow_covers_its_circle():

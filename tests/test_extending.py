@@ -1,10 +1,12 @@
-"""A new weighting, solver, view, network, format or pretrained model is one file and the line that lists it.
+"""A new part, such as a solver, a network or a kind of condition, is one file and the line that lists it.
 
 Each is added to a copy of the package, and then used from the command line.
 """
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,23 +21,19 @@ pytestmark = pytest.mark.slow
 NETWORK = """
 from typing import Literal
 from torch import nn
-from flowmatch.core.settings import Settings
+from flowmatch.nets.architecture import Scalable
 
-class Pointwise(Settings):
+class Pointwise(Scalable):
     kind: Literal["pointwise"] = "pointwise"
     width: int
-    dropout: float = 0
     summary = property(lambda self: f"pointwise, width {self.width}")
 
     def build(self, shape, classes):
         return Network(nn.Conv2d(shape[0], self.width, 1), nn.SiLU(), nn.Conv2d(self.width, shape[0], 1))
 
-    def is_coarse(self, channels):
-        return False
-
     @staticmethod
-    def family():
-        return lambda shape, scale, coarse, fine: Pointwise(width=8 * (scale + 1) + coarse + fine)
+    def scaled(shape, scale, coarse, fine):
+        return Pointwise(width=8 * (scale + 1) + coarse + fine)
 
 class Network(nn.Sequential):
     def forward(self, x, t, label):
@@ -54,6 +52,33 @@ def read(selected, files, classes):
     with selected[0].open() as stream:
         rows = Rows(selected[0].name, np.frombuffer(stream.read(), np.uint8).reshape(-1, 4, 4, 1))
     return Source([Part("train", len(rows), lambda: iter([rows]))])
+"""
+CONDITIONING = """
+import torch
+from flowmatch.conditioning.kind import Conditioning
+
+def linear(width):
+    return torch.nn.Linear(2, width)
+
+class Brightness(Conditioning):
+    "A label is an image's mean value and a 1. The null label is two zeros."
+
+    kind: str = "brightness"
+    embedding = property(lambda self: linear)
+
+    @classmethod
+    def for_training(cls, data, options):
+        return None if data.classes else cls()
+
+    def canonical(self, condition):
+        return condition
+
+    def encode(self, conditions):
+        return torch.tensor([[0.0, 0.0] if each is None else [float(each), 1.0] for each in conditions])
+
+    def of_images(self, split, rows, dropped):
+        means = split.images(rows).mean((1, 2, 3)).tolist()
+        return self.encode([None if drop else mean for mean, drop in zip(means, dropped)])
 """
 ADAPTER = """
 import torch
@@ -78,8 +103,9 @@ def read(path, options):
 def extended(tmp_path):
     """The command line of a copy with a `new` file, and with text put before each key in `listing`."""
 
+    package = shutil.copytree(Path(fm.__file__).parent, tmp_path / "source/flowmatch")
+
     def extended(listing, replacements, new=None):
-        package = shutil.copytree(Path(fm.__file__).parent, tmp_path / "source/flowmatch")
         for name, text in (new or {}).items():
             (package / name).write_text(text)
         text = (package / listing).read_text()
@@ -127,7 +153,7 @@ def test_a_view(extended, tmp_path):
 
 def test_a_network(extended):
     listed = {
-        "Scalable = ": "from flowmatch.nets.pointwise import Pointwise\n",
+        "ScalableKind = ": "from flowmatch.nets.pointwise import Pointwise\n",
         "Compact | UNet": "Pointwise | ",
     }
     flowmatch = extended("nets/families.py", listed, {"nets/pointwise.py": NETWORK})
@@ -151,3 +177,40 @@ def test_a_pretrained_model(extended, tmp_path):
     assert flowmatch("info theirs")["kind"] == "model"
     flowmatch("sample theirs --count 1 --out new")
     torch.testing.assert_close(first_image(tmp_path / "new"), torch.full((1, 4, 4), 0.2))
+
+
+def test_a_kind_of_condition(extended, tmp_path):
+    listed = {
+        "__all__": "from flowmatch.conditioning.brightness import Brightness\n",
+        "Classes, Conditioning)": "Brightness, ",
+    }
+    flowmatch = extended("conditioning/__init__.py", listed, {"conditioning/brightness.py": CONDITIONING})
+    np.save(tmp_path / "greys.npy", np.arange(256, dtype=np.uint8)[:, None, None].repeat(8, 1).repeat(8, 2))
+    flowmatch("train greys.npy --steps 300 --batch-size 32 --out run")
+    assert flowmatch("info run")["conditioning"]["kind"] == "brightness"
+    for asked in (-0.5, 0.5):
+        flowmatch(
+            f"sample run --prompt={asked} --count 1 --guidance 1 --out {asked}_".replace("--out ", "--out=")
+        )
+        assert float(first_image(tmp_path / f"{asked}_").mean()) == pytest.approx(asked, abs=0.1)
+
+
+def test_a_training_option_is_its_declaration_and_its_use(extended, tmp_path):
+    declaration = '    backwards: bool = False\n    """Learn with a rate below zero."""\n'
+    extended("options/training.py", {"    grey: bool": declaration})
+    use = '    numbers["learning_rate"] *= -1 if request.backwards else 1\n'
+    flowmatch = extended("training/planning.py", {"    if request.snapshots:": use})
+
+    def rate(run):
+        return json.loads((run / "config.json").read_text())["plan"]["recipe"]["learning_rate"]
+
+    flowmatch("train mnist-5k --steps 2 --backwards --no-report --out run")
+    assert rate(tmp_path / "run") < 0
+    base = "data = 'mnist-5k'\nsteps = 1\nnetwork = 'mlp'"
+    (tmp_path / "s.toml").write_text(
+        f"[base]\n{base}\n[axes]\nbackwards = [false, true]\n[evaluate]\ncount = 2"
+    )
+    flowmatch("study s.toml --workers 1 --out study")
+    assert sorted(map(rate, tmp_path.glob("study/cells/*/run"))) == [-2e-4, 2e-4]
+    script = "import flowmatch as fm; assert 'backwards: Learn with a rate below zero.' in fm.train.__doc__"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "source", check=True)

@@ -1,5 +1,6 @@
 import inspect
 import json
+import pickle
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 import flowmatch as fm
 from flowmatch.cli import main
-from flowmatch.training.request import Request
+from flowmatch.studio.jobs import in_studio
 
 
 @pytest.fixture
@@ -36,9 +37,25 @@ def test_train_sample_evaluate_and_info_print_the_contracts_keys(run, bars_file,
     assert {"kind": "model", "shape": [1, 12, 12]}.items() <= run("info", tmp_path / "run").items()
 
 
-def test_the_command_and_the_function_have_the_same_defaults():
+def test_help_in_python_gives_each_option_with_its_type_and_meaning():
     parameters = inspect.signature(fm.train).parameters
-    assert dict(Request()) == {name: parameters[name].default for name in Request.model_fields}
+    assert list(parameters)[:2] == ["data", "out"]
+    assert (parameters["class_dropout"].annotation, parameters["class_dropout"].default) == ("float", 0.1)
+    assert "class_dropout: The share of images that are trained without their class" in fm.train.__doc__
+    with pytest.raises(TypeError, match="minuets"):
+        fm.train("mnist-5k", "run", minuets=1)
+
+
+def test_each_interface_spells_an_option_its_own_way(capsys, tmp_path):
+    with pytest.raises(fm.UserError, match=r"Add invert=True\.$") as raised:
+        fm.edit("digits", "any.png", source_prompt="1")
+    with pytest.raises(SystemExit):
+        main(["edit", "digits", "any.png", "--source-prompt", "1", "--out", str(tmp_path)])
+    assert capsys.readouterr().err.endswith("Add --invert.\n")
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+    with pytest.raises(fm.UserError) as raised:
+        fm.sample("digits", steps=0)
+    assert "for “Steps”" in raised.value.spelled(in_studio)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from stubs import Tiny, write_bars
 
 import flowmatch as fm
 from flowmatch.cli import main
+from flowmatch.data import open_data
 
 ONE, TWO = ["--prompt", "0"], ["--prompt", "0", "--prompt", "1"]
 FEW = ["--count", "2", "--steps", "2"]
@@ -76,7 +77,17 @@ def test_every_command_works_on_every_model_or_says_why_not(kind, models, tmp_pa
 
 
 @pytest.mark.parametrize("kind", ["pixnerd", "diffusers", "torchcfm"])
-def test_pretrained_models_are_evaluated(kind, models, bars_file, capsys):
-    model, *options = map(str, models[kind])
-    main(["evaluate", model, str(bars_file), "--count", "2", "--at", "0.9", *options, "--json"])
-    assert 15 < json.loads(capsys.readouterr().out)["psnr"]["test"]["0.9"] < 40
+def test_the_psnr_of_a_pretrained_model_is_that_of_its_own_field(kind, models, bars_file, capsys):
+    source, *options = map(str, models[kind])
+    main(["evaluate", source, str(bars_file), "--count", "2", "--at", "0.9", *options, "--json"])
+    reported = json.loads(capsys.readouterr().out)["psnr"]["test"]["0.9"]
+
+    model = fm.load(source, **{"size": 32, "more_tokens": True} if kind == "pixnerd" else {})
+    x1 = open_data(bars_file, size=model.shape[1:], channels=3).test.images(slice(2))
+    x = 0.9 * x1 + 0.1 * model.noise(0, range(2), "evaluate")
+
+    def psnr(velocity):
+        return float((10 * (4 / (x + 0.1 * velocity - x1).square().mean((1, 2, 3))).log10()).mean())
+
+    assert reported == pytest.approx(psnr(model.field(None)(x, 0.9)), abs=1e-3)
+    assert reported != pytest.approx(psnr(0), abs=0.01)

@@ -22,7 +22,7 @@ def test_a_written_command_parses_back_to_its_options(prompts, guidance):
     options = {"prompt": prompts, "guidance": guidance, "guidance_interval": (0.0, 0.5), "animate": True}
     line = command_line("sample", ["-model"], options | {"out": "o", "count": None})
     _, bound, _ = app.parse_args(shlex.split(line)[1:], exit_on_error=False)
-    given = bound.arguments | vars(bound.arguments["sampling"])
+    given = bound.arguments
     assert options.items() <= given.items()
     assert given["model"] == "./-model"
 

@@ -38,7 +38,7 @@ def test_a_stop_signal_saves_a_checkpoint(number, bars_file, tmp_path):
     _, error = process.communicate(timeout=120)
     assert process.returncode == 128 + number
     assert "Traceback" not in error
-    assert fm.load(tmp_path).training.steps >= 25
+    assert fm.load(tmp_path).card.training.steps >= 25
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(25, marks=pytest.mark.slow)])

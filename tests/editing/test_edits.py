@@ -11,7 +11,7 @@ import flowmatch as fm
 from flowmatch.core.pictures import to_pillow
 from flowmatch.core.randomness import seeded_noise
 from flowmatch.data import open_data
-from flowmatch.metrics.psnr import psnr
+from flowmatch.evaluation.psnr import psnr
 from flowmatch.sampling.grids import grid
 from flowmatch.sampling.solvers import SOLVERS
 
@@ -31,7 +31,7 @@ def gaussian_model(shape=(3, 8, 8), parameterization="velocity"):
     return fm.Model(fm.Flow(FromDenoiser(Gaussian().denoiser, parameterization), parameterization), shape)
 
 
-def test_s9_start_one_returns_the_input_and_zero_ignores_it(digits, three):
+def test_start_one_returns_the_input_and_zero_ignores_it(digits, three):
     ignored, half, later, almost, kept = fm.edit(digits, three, "8", start=[0, 0.5, 0.505, 0.995, 1], seed=3)
     assert_close(ignored, fm.sample(digits, "8", count=1, seed=3)[0])
     assert 0 < (half - later).abs().max() < 0.3
@@ -87,7 +87,7 @@ def test_inversion_changes_a_digit_and_keeps_more_of_it_than_fresh_noise(digits,
 
 @pytest.mark.parametrize("invert", [False, True])
 @pytest.mark.parametrize("box", [np.s_[5:25, 70:88], np.s_[10:20, :]])
-def test_s9_inpainting_changes_only_the_white_of_the_full_size_original(box, invert, tmp_path):
+def test_inpainting_changes_only_the_white_of_the_full_size_original(box, invert, tmp_path):
     photo = np.random.default_rng(0).integers(0, 100, (40, 90, 3), dtype=np.uint8)
     mask = np.zeros((40, 90), np.uint8)
     mask[box] = 255
@@ -145,11 +145,11 @@ def test_updates_share_one_scale_and_errors_are_in_magma():
     from matplotlib import colormaps
 
     image = torch.zeros(3, 8, 8)
-    plate = fm.denoise(point_model(image[None] + 0.25), image).updates
-    assert [float(row.tiles[1].image.abs().max()) for row in plate.rows][2] < 0.4
-    assert max(float(tile.image.abs().max()) for row in plate.rows for tile in row.tiles[:2]) == 1
+    sheet = fm.denoise(point_model(image[None] + 0.25), image).updates
+    assert [float(row.tiles[1].image.abs().max()) for row in sheet.rows][2] < 0.4
+    assert max(float(tile.image.abs().max()) for row in sheet.rows for tile in row.tiles[:2]) == 1
     assert_close(
-        (plate.rows[0].tiles[2].image[:, 0, 0] + 1) / 2,
+        (sheet.rows[0].tiles[2].image[:, 0, 0] + 1) / 2,
         torch.tensor(colormaps["magma"](0.5)[:3]).float(),
         atol=0.01,
         rtol=0,

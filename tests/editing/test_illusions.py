@@ -8,10 +8,10 @@ from stubs import point_model
 from torch.testing import assert_close
 
 import flowmatch as fm
+from flowmatch.editing.factorizations import factorize
 from flowmatch.editing.filters import blur
 from flowmatch.editing.illusions import anagram_terms, hybrid_terms
-from flowmatch.editing.judging import prompt_fit
-from flowmatch.editing.splits import make_split
+from flowmatch.editing.search import prompt_fit
 from flowmatch.editing.views import make_view
 from flowmatch.sampling.terms import combine, guide
 
@@ -26,7 +26,7 @@ def digits():
     return fm.load("digits")
 
 
-def test_i2_a_quarter_turn_is_mapped_back_and_guided_in_its_own_view(points):
+def test_a_quarter_turn_is_mapped_back_and_guided_in_its_own_view(points):
     a, b, _, blank = points
     result = fm.anagram(point_model(points), [0, 1], view="rotate_cw", guidance=2, count=1)
     expected = ((2 * a - blank) + (2 * b - blank).rot90(1, (1, 2))) / 2
@@ -39,7 +39,7 @@ def test_images_are_given_in_their_first_view(points):
     assert_close(result.images[0], (points[0] - points[1].flip(1)) / 2)
 
 
-def test_i2_i5_prompts_and_views_that_agree_are_ordinary_sampling(digits):
+def test_prompts_and_views_that_agree_are_ordinary_sampling(digits):
     plain = fm.sample(digits, "3", count=3, seed=4)
     for result in (
         fm.anagram(digits, ["3", 3], view="identity", count=3, seed=4),
@@ -66,14 +66,14 @@ def test_a_kept_component_comes_from_the_image(points):
         assert_close(image, blur(low, 2) + high - blur(high, 2), atol=1e-4, rtol=0)
 
 
-def test_i3_unequal_numbers_of_views_and_prompts_fail_before_sampling(points):
+def test_unequal_numbers_of_views_and_prompts_fail_before_sampling(points):
     model = point_model(points)
     with pytest.raises(fm.UserError, match="3 prompts need 2 or 3"):
         fm.anagram(model, [0, 1, 2], view="flip")
     assert not model.flow.network.rows
 
 
-def test_i4_a_random_view_follows_from_the_seed_and_is_stored(points, tmp_path):
+def test_a_random_view_follows_from_the_seed_and_is_stored(points, tmp_path):
     def run(name, view, seed):
         fm.anagram(point_model(points), [0, 1], view=view, seed=seed, count=1, out=tmp_path / name)
         return np.load(tmp_path / name / "view-2.npy").tolist(), fm.read_image(
@@ -89,7 +89,7 @@ def test_i4_a_random_view_follows_from_the_seed_and_is_stored(points, tmp_path):
     assert torch.equal(run("d", tmp_path / "a" / "view-2.npy", 1)[1], first[1])
 
 
-def test_i7_views_run_a_few_at_a_time_with_the_same_result(digits, points):
+def test_views_run_a_few_at_a_time_with_the_same_result(digits, points):
     views = [make_view(name, (28, 28)) for name in ("identity", "rotate_cw", "flip")]
     terms, x = guide(anagram_terms([1, 2, 3], views), 4, (0, 1)), torch.randn(2, 1, 28, 28)
     assert_close(
@@ -102,18 +102,18 @@ def test_i7_views_run_a_few_at_a_time_with_the_same_result(digits, points):
 
 def test_a_hybrid_shares_one_unconditional_pass(points):
     model = point_model(points)
-    combine(model.field, guide(hybrid_terms([0, 1, 2], make_split("frequency", (3, 8, 8), 3)), 4, (0, 1)))(
+    combine(model.field, guide(hybrid_terms([0, 1, 2], factorize("frequency", (3, 8, 8), 3)), 4, (0, 1)))(
         points[:1], 0.5
     )
     assert model.flow.network.rows == [4]
 
 
-def test_i8_the_sheet_shows_every_candidate_in_every_view_and_size(digits, tmp_path):
+def test_the_sheet_shows_every_candidate_in_every_view_and_size(digits, tmp_path):
     options = {"count": 10, "steps": 4, "tries": 1}
     result = fm.hybrid(digits, ["0", "7"], **options)
-    assert [row.name for row in result.plate.rows] == ["far: 0", "near: 7", "at 14 pixels", "at 7 pixels"] * 2
-    assert [len(row.tiles) for row in result.plate.rows] == [8] * 4 + [2] * 4
-    assert result.plate.rows[3].tiles[0].image.shape == (1, 7, 7)
+    assert [row.name for row in result.sheet.rows] == ["far: 0", "near: 7", "at 14 pixels", "at 7 pixels"] * 2
+    assert [len(row.tiles) for row in result.sheet.rows] == [8] * 4 + [2] * 4
+    assert result.sheet.rows[3].tiles[0].image.shape == (1, 7, 7)
 
     written = fm.hybrid(digits, ["0", "7"], **options, out=tmp_path)
     records = [json.loads(Image.open(path).info["flowmatch"]) for path in sorted(written.images.iterdir())]

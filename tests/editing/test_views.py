@@ -7,10 +7,10 @@ from scipy.ndimage import gaussian_filter
 from torch.testing import assert_close
 
 from flowmatch import UserError
-from flowmatch.commands.view_files import read_permutation
 from flowmatch.editing import jigsaw
+from flowmatch.editing.factorizations import factorize
 from flowmatch.editing.filters import blur, smear
-from flowmatch.editing.splits import make_split
+from flowmatch.editing.permutation_files import read_permutation
 from flowmatch.editing.transitions import moving
 from flowmatch.editing.views import VIEWS, make_view
 
@@ -20,7 +20,7 @@ from flowmatch.editing.views import VIEWS, make_view
     st.integers(2, 20),
     st.integers(0, 9),
 )
-def test_i1_a_view_inverts_exactly_and_keeps_inner_products(name, quarter, seed):
+def test_a_view_inverts_exactly_and_keeps_inner_products(name, quarter, seed):
     view = make_view(name, (4 * quarter, 4 * quarter), seed)
     x, y = torch.randn(2, 3, 4 * quarter, 4 * quarter, dtype=torch.float64)
     assert torch.equal(view.undo(view.apply(x)), x)
@@ -91,7 +91,7 @@ def test_the_jigsaw_has_the_papers_shuffle_and_pieces_that_interlock():
         ("rotate", (8, 8), "rotate_180"),
     ],
 )
-def test_i1_i3_a_view_that_is_invalid_or_does_not_fit_is_refused(spec, size, reason):
+def test_a_view_that_is_invalid_or_does_not_fit_is_refused(spec, size, reason):
     with pytest.raises(UserError, match=reason):
         make_view(spec, size)
 
@@ -119,17 +119,17 @@ def test_motion_is_a_convolution_with_a_diagonal():
 
 
 @pytest.mark.parametrize(("name", "parts"), [("frequency", 2), ("frequency", 3), ("color", 2), ("motion", 2)])
-def test_i5_components_add_up(name, parts):
+def test_components_add_up(name, parts):
     x = torch.randn(2, 3, 28, 28)
-    components = [part(x) for part in make_split(name, (3, 28, 28), parts).components]
+    components = [part(x) for part in factorize(name, (3, 28, 28), parts).components]
     assert_close(sum(components), x)
     assert len(components) == parts
     assert all(component.std() > 0.02 for component in components)
 
 
-def test_i5_default_sizes_are_the_papers_and_the_courses():
+def test_default_sizes_are_the_papers_and_the_courses():
     def scales(name, parts):
-        return [make_split(name, (3, side, side), parts).scales for side in (64, 256, 512)]
+        return [factorize(name, (3, side, side), parts).scales for side in (64, 256, 512)]
 
     assert scales("frequency", 2) == [(2,), (8,), (16,)]
     assert scales("frequency", 3) == [(1, 2), (4, 8), (8, 16)]

@@ -14,8 +14,8 @@ from processes import as_root, finish, start, until, write_study
 from stubs import Stop, bars, same_weights, snapshot, stop_at, write_bars
 
 import flowmatch as fm
-from flowmatch.commands.run_folder import RunFolder
 from flowmatch.data import open_data
+from flowmatch.runs.folder import RunFolder
 
 RUN = {"steps": 30, "batch_size": 4, "report": False, "previews": False}
 OPTIONS = ["--steps", 30, "--batch-size", 4, "--no-report", "--no-previews"]
@@ -57,7 +57,7 @@ def test_without_any_whole_checkpoint_the_model_is_left_as_it_is(lose, stopped, 
     lose(stopped.checkpoints.newest)
     lose(stopped.checkpoints.previous)
     before = snapshot(stopped.path)
-    with pytest.raises(fm.UserError, match="--from"):
+    with pytest.raises(fm.UserError, match="`from_model`"):
         fm.train(bars_file, stopped.path, **RUN)
     assert snapshot(stopped.path) == before
 

@@ -15,11 +15,11 @@ from safetensors.torch import load_file, save_file
 from stubs import bars
 
 import flowmatch as fm
-from flowmatch.commands.run_folder import RunFolder
-from flowmatch.commands.view_files import read_permutation
 from flowmatch.core.tensor_files import read_header
 from flowmatch.data import open_data
+from flowmatch.editing.permutation_files import read_permutation
 from flowmatch.editing.views import make_view
+from flowmatch.runs.folder import RunFolder
 from flowmatch.studies.catalogue import study_text
 from flowmatch.studies.design import read_design
 
@@ -75,7 +75,7 @@ def with_header(run, path, header):
 
 @given(st.data())
 def test_a_model_file_with_any_header(bars_run, tmp_path_factory, data):
-    header = changed(read_header(bars_run / "model.safetensors", "model", 1)[0], data)
+    header = changed(read_header(bars_run / "model.safetensors", "model", 2)[0], data)
     with contextlib.suppress(fm.FlowmatchError):
         model = fm.load(with_header(bars_run, tmp_path_factory.mktemp("m") / "m.safetensors", header))
         assert fm.sample(model, count=1, steps=1).shape == (1, *model.shape)
@@ -138,7 +138,7 @@ def test_a_permutation_with_any_bytes_changed(tmp_path_factory, suffix, data):
     ],
 )
 def test_a_header_that_claims_too_much_is_refused_before_it_is_built(changes, reason, bars_run, tmp_path):
-    header = read_header(bars_run / "model.safetensors", "model", 1)[0] | changes
+    header = read_header(bars_run / "model.safetensors", "model", 2)[0] | changes
     with pytest.raises(fm.UserError, match=reason):
         fm.load(with_header(bars_run, tmp_path / "m.safetensors", header))
 

@@ -70,7 +70,7 @@ def test_loss_is_the_papers_equation_2(weighting, parameterization):
 
 
 @pytest.mark.parametrize(("weighting", "parameterization"), PAIRS)
-def test_t1_loss_and_gradients_are_finite_at_the_ends(weighting, parameterization):
+def test_loss_and_gradients_are_finite_at_the_ends(weighting, parameterization):
     flow = fm.Flow(Wavy(), parameterization)
     x0, x1 = ends(4, 5)
     t = torch.tensor([0, 1e-7, 1 - 1e-7, 1])
@@ -82,7 +82,7 @@ def test_t1_loss_and_gradients_are_finite_at_the_ends(weighting, parameterizatio
 
 
 @pytest.mark.parametrize("name", ["velocity", "noise", "clean"])
-def test_t2_matched_pairs_are_plain_squared_error(name):
+def test_matched_pairs_are_plain_squared_error(name):
     t = torch.tensor([1e-4, 0.005, 0.5, 0.995, 0.9999])
     x0, x1 = ends(5, 64)
     target = {"velocity": x1 - x0, "noise": x0, "clean": x1}[name]
@@ -107,7 +107,7 @@ def test_a_bounded_output_past_the_wrong_bound_is_pulled_back_and_one_past_the_r
     assert right == pytest.approx(0, abs=1e-5)
 
 
-def test_t3_only_the_network_runs_in_bfloat16():
+def test_only_the_network_runs_in_bfloat16():
     seen = {}
     network = Tiny((4,))
     network.register_forward_hook(lambda _, inputs, out: seen.update(t=inputs[1], out=out.dtype))

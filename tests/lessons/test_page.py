@@ -7,7 +7,7 @@ from stubs import Stop, snapshot
 
 import flowmatch as fm
 from flowmatch.lessons.syllabus import SECTIONS, chosen, words
-from flowmatch.reports.charts import equation, svg
+from flowmatch.outputs.charts import equation, svg
 
 
 def headings(result):

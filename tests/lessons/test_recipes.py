@@ -5,10 +5,10 @@ from torch.testing import assert_close
 
 import flowmatch as fm
 from benchmarks.course_recipe import CourseUNet
-from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.fields import estimate
-from flowmatch.nets.families import count_parameters, preset
-from flowmatch.training.course_recipes import COURSE_RECIPES
+from flowmatch.nets.families import preset, size_of
+from flowmatch.runs.folder import RunFolder
+from flowmatch.training.recipes import RECIPES
 
 SHAPE = (1, 28, 28)
 QUIET = {"report": False, "previews": False}
@@ -25,7 +25,7 @@ QUIET = {"report": False, "previews": False}
     ],
 )
 def test_the_networks_have_the_courses_parameter_counts(name, count):
-    assert count_parameters(preset(name), SHAPE, 10) == count
+    assert size_of(preset(name), SHAPE, 10) == count
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_our_loss_is_the_courses_at_its_uniform_times(twins):
         torch.tensor([0, 9, 10, 4]),
     )
     velocity = theirs(torch.lerp(x0, y1, t.view(-1, 1, 1, 1)), t[:, None], torch.eye(11)[label, :10])
-    options = COURSE_RECIPES["course-class"].options
+    options = RECIPES["course-class"].options
     objective = fm.Denoising(options["weighting"], options["times"])
     loss = objective(flow, 2 * y1 - 1, label, x0=x0, t=objective.times(t))
     assert_close(loss, (velocity - (y1 - x0)).square().mean((1, 2, 3)))
@@ -72,7 +72,7 @@ def test_our_guided_euler_steps_on_a_shifted_grid_are_the_courses(twins):
 
 
 def test_the_denoiser_sees_the_digit_plus_half_the_noise_and_has_the_courses_loss():
-    options = COURSE_RECIPES["course-denoiser"].options
+    options = RECIPES["course-denoiser"].options
     network, y1, noise = (
         preset("course-denoiser:8").build(SHAPE, 0).eval(),
         torch.rand(3, *SHAPE),
@@ -104,9 +104,9 @@ def test_a_recipe_runs_its_own_epochs_with_the_courses_rates_and_resumes(tmp_pat
     assert fm.edit(tmp_path / "whole", torch.zeros(SHAPE), "3", start=0.9).isfinite().all()
 
 
-@pytest.mark.parametrize("recipe", COURSE_RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("course")])
 def test_a_recipe_trains_on_its_own_objective(recipe, tmp_path):
-    options = COURSE_RECIPES[recipe].options
+    options = RECIPES[recipe].options
     fm.train(
         "mnist-5k", tmp_path, recipe=recipe, network=f"{options['network']}:4", steps=1, batch_size=4, **QUIET
     )
@@ -138,7 +138,7 @@ def test_a_one_step_denoiser_serves_denoise_and_nothing_else(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", COURSE_RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("course")])
 def test_each_full_size_recipe_takes_a_few_steps(recipe, tmp_path):
     fm.train("mnist-5k", tmp_path, recipe=recipe, steps=2, **QUIET)
     assert all(0 < record["loss"] < 20 for record in RunFolder(tmp_path).read_metrics())

@@ -27,7 +27,7 @@ def rewritten(run, path, weights=None, **changes):
     return path
 
 
-def test_p1_a_new_process_repeats_a_sample_from_the_file_alone(bars_run, tmp_path):
+def test_a_new_process_repeats_a_sample_from_the_file_alone(bars_run, tmp_path):
     (tmp_path / "shared.safetensors").write_bytes((bars_run / "model.safetensors").read_bytes())
     script = (
         "import flowmatch as fm, safetensors.torch as st;"
@@ -37,14 +37,14 @@ def test_p1_a_new_process_repeats_a_sample_from_the_file_alone(bars_run, tmp_pat
     assert torch.equal(load_file(tmp_path / "x")["x"], fm.sample(bars_run, "1", count=2, seed=5))
     header = header_of(tmp_path / "shared.safetensors")
     assert {
-        "format": 1,
+        "format": 2,
         "shape": [1, 12, 12],
-        "classes": ["0", "1"],
+        "conditioning": {"kind": "classes", "has_null": True, "names": ["0", "1"]},
         "noise_scale": 1,
     }.items() <= header.items()
 
 
-def test_p2_a_pickle_is_refused_and_not_run(tmp_path):
+def test_a_pickle_is_refused_and_not_run(tmp_path):
     class MakesAFile:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
@@ -55,7 +55,7 @@ def test_p2_a_pickle_is_refused_and_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_p2_loading_never_imports_what_a_file_names(bars_run, tmp_path, monkeypatch):
+def test_loading_never_imports_what_a_file_names(bars_run, tmp_path, monkeypatch):
     (tmp_path / "named_in_a_file.py").write_text("def make(): pass")
     monkeypatch.syspath_prepend(tmp_path)
     name = "named_in_a_file:make"
@@ -65,13 +65,13 @@ def test_p2_loading_never_imports_what_a_file_names(bars_run, tmp_path, monkeypa
     assert "named_in_a_file" not in sys.modules
 
 
-def test_p2_a_newer_format_is_refused(bars_run, tmp_path):
-    with pytest.raises(fm.UserError, match=r"format 2.*Upgrade"):
-        fm.load(rewritten(bars_run, tmp_path / "a.safetensors", format=2, new_key=1))
+def test_a_newer_format_is_refused(bars_run, tmp_path):
+    with pytest.raises(fm.UserError, match=r"format 3.*Upgrade"):
+        fm.load(rewritten(bars_run, tmp_path / "a.safetensors", format=3, new_key=1))
 
 
 @pytest.mark.parametrize("fault", ["Missing", "Unexpected", "size mismatch"])
-def test_p3_weights_that_do_not_fit_are_an_error(fault, bars_run, tmp_path):
+def test_weights_that_do_not_fit_are_an_error(fault, bars_run, tmp_path):
     weights = weights_of(bars_run)
     if fault == "Missing":
         del weights["stem.weight"]
@@ -81,7 +81,7 @@ def test_p3_weights_that_do_not_fit_are_an_error(fault, bars_run, tmp_path):
         fm.load(rewritten(bars_run, tmp_path / "a.safetensors", weights))
 
 
-def test_p4_nothing_in_a_run_names_a_path_or_a_user(bars_run, bars_file, tmp_path):
+def test_nothing_in_a_run_names_a_path_or_a_user(bars_run, bars_file, tmp_path):
     fm.train(bars_file.resolve(), tmp_path / "tuned", steps=2, from_model=bars_run.resolve())
     texts = [json.dumps(header_of(tmp_path / "tuned" / "model.safetensors"))]
     texts.append((tmp_path / "tuned" / "config.json").read_text())

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import flowmatch as fm
-from flowmatch.nets.families import PRESETS, count_parameters, sized
+from flowmatch.nets.families import PRESETS, size_of, sized
 from flowmatch.nets.unet import UNet
 from flowmatch.nets.vit import _position_angles, _rotated
 
@@ -21,8 +21,8 @@ def randomised(network):
 
 
 def test_the_presets_have_the_published_sizes():
-    assert count_parameters(PRESETS["unet:torchcfm"], (3, 32, 32), 0) == 35_746_307
-    assert {count_parameters(PRESETS["unet:ho"], (3, side, side), 0) for side in (64, 128)} == {78_700_803}
+    assert size_of(PRESETS["unet:torchcfm"], (3, 32, 32), 0) == 35_746_307
+    assert {size_of(PRESETS["unet:ho"], (3, side, side), 0) for side in (64, 128)} == {78_700_803}
 
 
 def test_our_unet_with_torchcfms_weights_gives_its_output():

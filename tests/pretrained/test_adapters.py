@@ -48,7 +48,7 @@ def test_a_class_conditional_model_keeps_its_classes_and_has_no_guidance(tmp_pat
 
 
 @pytest.mark.parametrize("prediction", PREDICTIONS)
-def test_s4_a_diffusion_model_of_one_image_ends_on_it(prediction, tmp_path):
+def test_a_diffusion_model_of_one_image_ends_on_it(prediction, tmp_path):
     from diffusers import DDPMScheduler
 
     model, image = (
@@ -103,7 +103,7 @@ def test_a_diffusion_model_is_saved_and_fine_tuned_with_new_classes(diffusers_fo
         ("scheduler/scheduler_config.json", {"beta_schedule": "odd"}, "cannot load"),
     ],
 )
-def test_i6_an_unsupported_repository_is_refused_with_the_reason(
+def test_an_unsupported_repository_is_refused_with_the_reason(
     file, changes, reason, diffusers_folder, tmp_path
 ):
     folder = shutil.copytree(diffusers_folder, tmp_path / "model")
@@ -123,7 +123,7 @@ def test_a_torchcfm_checkpoint_gives_its_averaged_networks_velocity(width, prefi
     )
 
 
-def test_s4_a_torchcfm_network_of_one_image_ends_on_it(torchcfm_file):
+def test_a_torchcfm_network_of_one_image_ends_on_it(torchcfm_file):
     model, image = fm.load(torchcfm_file), torch.rand(3, 32, 32) - 0.5
     model.flow.network.forward = lambda x, t, label: (image - x) / per_row(1 - t, x)
     assert_close(fm.sample(model, count=1)[0], image, atol=1e-4, rtol=0)

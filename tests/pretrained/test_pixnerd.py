@@ -10,10 +10,11 @@ from torch.testing import assert_close
 
 import flowmatch as fm
 from benchmarks.random_qwen import write_qwen
-from flowmatch.core import room
+from flowmatch.conditioning import Text
 from flowmatch.pretrained.pixnerd import PixNerd, loading
-from flowmatch.pretrained.pixnerd.prompted import Prompted
+from flowmatch.pretrained.pixnerd.cached import CachedPixNerd
 from flowmatch.pretrained.pixnerd.text import encode
+from flowmatch.runtime import memory
 from flowmatch.sampling.grids import grid
 
 CASES = load_file(PIXNERD_FIXTURE / "cases.safetensors")
@@ -34,8 +35,9 @@ def inputs(tensors, case):
 
 
 def as_model(network, features, size):
-    prompted = Prompted(network, lambda prompts: torch.stack([features[each] for each in prompts]), None)
-    return fm.Model(fm.Flow(prompted), (3, *size), sampler=loading.AUTHORS_SAMPLER, text=prompted.labels)
+    text = Text(encoder=lambda prompts: torch.stack([features[each] for each in prompts]))
+    model = fm.Model(fm.Flow(CachedPixNerd(network, None)), (3, *size), sampler=loading.AUTHORS_SAMPLER)
+    return model.updated(conditioning=text)
 
 
 @pytest.mark.parametrize("case", ["case0", "case1", "case2"])
@@ -101,7 +103,7 @@ def test_the_savings_are_exact_and_are_made(network):
     assert rows == {"text": [3], "image": [2, 2]}
 
 
-def test_s4_the_exact_field_of_one_image_ends_on_it(network, monkeypatch):
+def test_the_exact_field_of_one_image_ends_on_it(network, monkeypatch):
     image = torch.rand(3, 32, 32) * 2 - 1
     monkeypatch.setattr(network, "timing", lambda t, timing=network.timing: timing(t)._replace(embedding=t))
     monkeypatch.setattr(
@@ -112,7 +114,7 @@ def test_s4_the_exact_field_of_one_image_ends_on_it(network, monkeypatch):
         ),
     )
     model = as_model(network, {"a": torch.ones(7, 20), "": torch.zeros(7, 20)}, (32, 32))
-    assert_close(fm.sample(model, "a")[0], image, atol=1e-4, rtol=0)
+    assert_close(fm.sample(model, "a", count=1)[0], image, atol=1e-4, rtol=0)
 
 
 def test_a_repository_gives_the_averaged_network_on_the_encoders_features(network, pixnerd_folder):
@@ -134,7 +136,7 @@ def test_a_repository_gives_the_averaged_network_on_the_encoders_features(networ
     assert 1e-4 < error.std() / expected.std() < 0.05
 
 
-def test_i7_prompts_are_encoded_once_and_the_encoder_is_freed(pixnerd_folder, monkeypatch):
+def test_prompts_are_encoded_once_and_the_encoder_is_freed(pixnerd_folder, monkeypatch):
     calls = []
     monkeypatch.setattr(
         loading, "encode", lambda prompts, **rest: calls.append(prompts) or encode(prompts, **rest)
@@ -169,12 +171,12 @@ def test_the_hub_id_fetches_the_pinned_files(pixnerd_folder, tmp_path, monkeypat
         return pixnerd_folder / "text_encoder" if "Qwen" in repository else tmp_path
 
     monkeypatch.setattr("flowmatch.core.hub.download", download)
-    monkeypatch.setattr(room, "free_memory", lambda device: 2e9)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 2e9)
     with pytest.raises(fm.UserError, match=r"needs about 13\.2 GB .* 2\.0 GB is free.*bfloat16"):
         fm.load(loading.REPOSITORY, precision="float32")
     assert not any("model.ckpt" in patterns for *_, patterns in asked)
 
-    monkeypatch.setattr(room, "free_memory", lambda device: 20e9)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 20e9)
     monkeypatch.setattr(loading, "_DOWNLOAD_BYTES", 1e18)
     with pytest.raises(fm.UserError, match="GB of disk"):
         fm.load(loading.REPOSITORY)

@@ -38,7 +38,7 @@ def test_the_reversed_grid_inverts(solver):
     torch.testing.assert_close(last.x, X0, atol=0.02, rtol=0)
 
 
-def test_s5_a_shift_is_applied_once():
+def test_a_shift_is_applied_once():
     times = []
     list(integrate(lambda x, t: times.append(t) or x, X0, Sampler(solver="euler", steps=4, shift=3)))
     assert times == pytest.approx([0, 0.1, 0.25, 0.5])
@@ -50,7 +50,7 @@ def test_s5_a_shift_is_applied_once():
     shift=st.floats(0.2, 8),
     span=st.sampled_from([(0.0, 1.0), (0.01, 1.0), (0.0, 0.99), (0.01, 0.99)]),
 )
-def test_s5_sampling_stays_in_the_span_and_ends_exactly_at_1(solver, steps, shift, span):
+def test_sampling_stays_in_the_span_and_ends_exactly_at_1(solver, steps, shift, span):
     times = []
 
     def field(x, t):

@@ -15,11 +15,10 @@ from stubs import snapshot, write_bars
 import flowmatch as fm
 from flowmatch.cli import main
 from flowmatch.core.events import ignore
-from flowmatch.reports.tables import Table, csv_text
+from flowmatch.outputs.tables import Table, csv_text
 from flowmatch.studies.design import read_design
 from flowmatch.studies.preparing import prepare
 from flowmatch.studies.results import Estimate
-from flowmatch.training.batches import draw_batch
 
 STUDY = """
 title = "<i>Bars</i>"
@@ -73,7 +72,7 @@ def test_the_results_have_a_row_per_cell_split_and_time_that_evaluate_repeats(fi
     assert float(row["psnr"]) == pytest.approx(score["psnr"]["test"]["0.9"], abs=1e-3)
 
 
-def test_t16_differences_are_paired_by_seed_and_the_ranking_shows_seeds_and_spread(finished):
+def test_differences_are_paired_by_seed_and_the_ranking_shows_seeds_and_spread(finished):
     rows = [row for row in rows_of(finished / "out") if (row["split"], row["t"]) == ("test", "0.3")]
     clean, velocity = (
         [float(r["psnr"]) for r in rows if r["parameterization"] == p] for p in ("clean", "velocity")
@@ -93,7 +92,7 @@ def test_t16_differences_are_paired_by_seed_and_the_ranking_shows_seeds_and_spre
     ("gaps", "finding"),
     [([5.0], "one seed"), ([3.0, -0.1, 0.0], "no clear difference"), ([-1, -1.1, -0.9], "lower")],
 )
-def test_t16_one_lucky_seed_is_not_a_finding(gaps, finding):
+def test_one_lucky_seed_is_not_a_finding(gaps, finding):
     assert Estimate.of(gaps).finding == finding
 
 
@@ -112,16 +111,12 @@ def test_spreadsheets_and_latex_get_text():
     assert r"\textbackslash{}input\{a\_b\} 5\% \\" in Table("", ["h"], [[r"\input{a_b} 5%"]], 1).latex()
 
 
-def test_t15_cells_of_a_seed_share_weights_and_data_and_none_of_the_default_recipes_tricks(
-    bars_file, tmp_path
-):
+def test_cells_of_a_seed_share_weights_and_data_and_none_of_the_default_recipes_tricks(bars_file, tmp_path):
     axes = AXES + '\nweighting = ["velocity", "classic"]'
     design = read_design(write_study(tmp_path, bars_file, axes), "quick")
     cpu = torch.device("cpu")
-    trainers = [each.materials.trainer(each.plan) for each in prepare(design, "study", tmp_path, cpu, ignore)]
-    first, *others = (
-        (each.flow.state_dict(), draw_batch(each.loss.data, each.schedule, 7, cpu)) for each in trainers
-    )
+    trainers = [each.setup.trainer(each.plan) for each in prepare(design, "study", tmp_path, cpu, ignore)]
+    first, *others = ((each.flow.state_dict(), each.loss.batch(7)) for each in trainers)
     assert len(others) == 3
     for other in others:
         torch.testing.assert_close(other, first, atol=0, rtol=0)
@@ -129,7 +124,7 @@ def test_t15_cells_of_a_seed_share_weights_and_data_and_none_of_the_default_reci
     assert all(plain.items() <= dict(each.schedule).items() for each in trainers)
 
 
-def test_t15_a_grown_axis_reuses_finished_cells_and_a_diverged_one_is_marked(finished, tmp_path):
+def test_a_grown_axis_reuses_finished_cells_and_a_diverged_one_is_marked(finished, tmp_path):
     out = shutil.copytree(finished / "out", tmp_path / "out")
     before = {path: path.stat().st_mtime_ns for path in out.glob("cells/*/run/model.safetensors")}
     axes = AXES + '\nweighting = ["velocity", "power:1000"]'
@@ -204,4 +199,4 @@ def test_a_search_pins_its_budget_and_recommends_a_command_that_trains_its_winne
     assert "'moving' beat 'stuck'" in recommendation.evidence
     assert "--minutes 0.04" in recommendation.command
     main(shlex.split(recommendation.command)[1:])
-    assert fm.load("runs/chosen").training.recipe["learning_rate"] == 5e-3
+    assert fm.load("runs/chosen").card.training.recipe["learning_rate"] == 5e-3

@@ -12,7 +12,7 @@ import torch
 
 import flowmatch as fm
 from benchmarks.browsing import Tab, studio
-from flowmatch.core.processes import cores_for_this_thread, threads_limited
+from flowmatch.runtime.processes import cores_for_this_thread, threads_limited
 from flowmatch.studio.uploads import Uploads
 
 

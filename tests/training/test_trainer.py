@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -8,28 +6,27 @@ from hypothesis import strategies as st
 from stubs import Tiny
 
 import flowmatch as fm
-from flowmatch.core.events import ignore
 from flowmatch.data import open_data
-from flowmatch.training.assembly import Materials
-from flowmatch.training.batches import draw_batch, rows_at
+from flowmatch.training.batches import rows_at
 from flowmatch.training.optimizers import Adam, Muon
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
+from flowmatch.training.setup import TrainingSetup
 
 CPU = torch.device("cpu")
 
 
 def trainer_for(path, factory=None, objective=None, **options):
-    materials = Materials(open_data(path), objective or fm.Denoising(), CPU, factory)
     request = Request(steps=200, network=factory and "stubs:Tiny", **{"batch_size": 8} | options)
-    return materials.trainer(make_plan(request, materials, time.monotonic(), ignore))
+    setup = TrainingSetup(request, open_data(path), objective or fm.Denoising(), CPU, factory)
+    return setup.trainer(make_plan(setup))
 
 
 def copied(trainer):
     return {name: value.clone() for name, value in trainer.state().items() if name != "counters"}
 
 
-def test_t3_weights_averages_and_moments_stay_in_float32(bars_file):
+def test_weights_averages_and_moments_stay_in_float32(bars_file):
     trainer = trainer_for(bars_file, precision="bfloat16", batch_size=2)
     trainer.advance()
     assert {value.dtype for value in copied(trainer).values()} == {torch.float32}
@@ -37,7 +34,7 @@ def test_t3_weights_averages_and_moments_stay_in_float32(bars_file):
 
 @pytest.mark.parametrize("factory", [None, Tiny])
 @pytest.mark.parametrize("poisoned", ["loss", "gradient"])
-def test_t4_a_non_finite_step_changes_nothing_and_is_counted(factory, poisoned, bars_file):
+def test_a_non_finite_step_changes_nothing_and_is_counted(factory, poisoned, bars_file):
     trainer = trainer_for(bars_file, factory)
     for _ in range(3):
         trainer.advance()
@@ -57,7 +54,7 @@ def test_t4_a_non_finite_step_changes_nothing_and_is_counted(factory, poisoned, 
     assert (trainer.step, trainer.skipped) == (5, 1)
 
 
-def test_t7_the_average_forgets_the_initial_weights(bars_file):
+def test_the_average_forgets_the_initial_weights(bars_file):
     plain, marked = trainer_for(bars_file, Tiny), trainer_for(bars_file, Tiny)
     for weight in marked.average.parameters():
         weight += 1
@@ -74,11 +71,9 @@ def test_t7_the_average_forgets_the_initial_weights(bars_file):
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_t14_classes_are_dropped_per_image_at_the_configured_rate(rate, bars_file):
+def test_classes_are_dropped_per_image_at_the_configured_rate(rate, bars_file):
     trainer = trainer_for(bars_file, class_dropout=rate, batch_size=100)
-    labels = torch.stack(
-        [draw_batch(trainer.loss.data, trainer.schedule, step, CPU).label for step in range(200)]
-    )
+    labels = torch.stack([trainer.loss.batch(step).label for step in range(200)])
     per_batch = (labels == 2).sum(1).float()
     assert per_batch.mean().item() == pytest.approx(100 * rate, abs=1)
     assert per_batch.var().item() == pytest.approx(100 * rate * (1 - rate), rel=0.3)
@@ -88,7 +83,7 @@ def test_mirroring_is_off_by_default_and_flips_about_half(bars_file):
     plain, mirrored = (
         trainer_for(bars_file, batch_size=400, **options) for options in ({}, {"mirror": True})
     )
-    a, b = (draw_batch(each.loss.data, each.schedule, 0, CPU).x1 for each in (plain, mirrored))
+    a, b = (each.loss.batch(0).x1 for each in (plain, mirrored))
     assert torch.equal(a, plain.loss.data.train.images(rows_at(len(plain.loss.data.train), 0, 0, 400)))
     kept, flipped = (a == b).flatten(1).all(1), (a.flip(-1) == b).flatten(1).all(1)
     assert (kept ^ flipped).all()
@@ -108,7 +103,8 @@ def test_muon_agrees_with_torchs_on_the_same_matrix(shape):
     layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
     ours = torch.nn.Parameter(start.clone(memory_format=layout))
     theirs = torch.nn.Parameter(start.flatten(1).clone())
-    muon = Muon([ours], torch.float32, momentum=0.9, weight_decay=0.1, iterations=5)
+    muon = Muon([ours], torch.float32, weight_decay=0.1)
+    muon.iterations = 5
     reference = torch.optim.Muon(
         [theirs], lr=0.1, momentum=0.9, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"
     )

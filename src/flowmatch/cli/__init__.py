@@ -7,24 +7,19 @@ from types import FrameType
 from typing import NoReturn
 
 from cyclopts import CycloptsError
-from pydantic import ValidationError
 
 from flowmatch.cli.app import app
-from flowmatch.core.allocator import keep_freed_memory
 from flowmatch.core.errors import UserError, explained
-from flowmatch.core.settings import explain
 from flowmatch.core.spelling import in_shell
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. Exits with 2 for a user's mistake, 1 for a failure, and 128 + N after signal N."""
     signal.signal(signal.SIGTERM, _terminated)
-    keep_freed_memory()
     try:
         app(arguments, print_error=False, exit_on_error=False)
     except CycloptsError as error:
-        cause = error.__cause__
-        _exit(2, f"Error: {explain(cause) if isinstance(cause, ValidationError) else error}")
+        _exit(2, f"Error: {error}")
     except Exception as error:
         if (failure := explained(error)) is None:
             raise

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TextIO
 
 from rich import progress
 from rich.console import Console
@@ -28,9 +28,7 @@ class _Rate(progress.ProgressColumn):
 @contextmanager
 def progress_display() -> Iterator[Observer]:
     """An observer that draws a bar on a terminal, and prints a line now and then into a log file."""
-    console = Console(
-        stderr=True, quiet=_follows(), markup=False, highlight=False, emoji=False, soft_wrap=True
-    )
+    console = _console(sys.stderr)
     columns = [
         progress.TextColumn("{task.description}", markup=False),
         progress.MofNCompleteColumn(),
@@ -72,9 +70,7 @@ def show(result: Any, as_json: bool) -> None:
     """Print a record or a mapping as one JSON object, or as an indented list for people."""
     values = _plain(result)
     text = json.dumps(values, default=str) if as_json else "\n".join(_lines(values))
-    Console(
-        file=sys.stdout, quiet=_follows(), markup=False, highlight=False, emoji=False, soft_wrap=True
-    ).print(text)
+    _console(sys.stdout).print(text)
 
 
 def _plain(result: Any) -> Any:
@@ -84,9 +80,9 @@ def _plain(result: Any) -> Any:
     return {each.name: _plain(getattr(result, each.name)) for each in fields(result) if each.repr}
 
 
-def _follows() -> bool:
-    """Under torchrun, only the first process speaks."""
-    return os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ
+def _console(file: TextIO) -> Console:
+    quiet = os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ  # Only torchrun's first speaks.
+    return Console(file=file, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def _lines(values: Mapping[str, Any], indent: str = "") -> Iterator[str]:

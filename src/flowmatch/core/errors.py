@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from importlib import metadata
 from importlib.util import find_spec
 
-from flowmatch.core.spelling import Spelling, in_python, option, spelled
+from flowmatch.core.spelling import Spelling, in_python, spelled
+from flowmatch.core.spelling import option as option
 
 _MISTAKES = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
 _LESS_MEMORY = (

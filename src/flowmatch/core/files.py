@@ -1,5 +1,6 @@
 """Paths, and writing files so that a crash leaves the old version or the new one."""
 
+import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -43,3 +44,12 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def digest_of(*paths: Path) -> str:
+    """The SHA-256 of the files' contents, one after another."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as content:
+            hashlib.file_digest(content, lambda: digest)
+    return digest.hexdigest()

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 
-from flowmatch.core.devices import batches
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import PathLike, is_named, user_path
 from flowmatch.core.randomness import seeded_torch, stream
@@ -31,6 +30,7 @@ from flowmatch.data.source import (
     Source,
     as_labels,
 )
+from flowmatch.runtime.devices import batches
 
 Data = PathLike | Tensor | np.ndarray | Dataset[Any] | Sequence[Picture | tuple[Picture, Label]]
 """A path or a name; images (N, ...); or items that are each an image, (image, label) or a dict of those."""

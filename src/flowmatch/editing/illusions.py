@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 
 from flowmatch.core.fields import Condition, State
-from flowmatch.editing.splits import Split
+from flowmatch.editing.factorizations import Factorization
 from flowmatch.editing.views import View
 from flowmatch.sampling.engine import Engine, Technique
 from flowmatch.sampling.terms import Conditions, Term
@@ -19,7 +19,7 @@ def anagram_terms(prompts: Sequence[Condition], views: Sequence[View]) -> list[T
     ]
 
 
-def hybrid_terms(prompts: Sequence[Condition], split: Split) -> list[Term]:
+def hybrid_terms(prompts: Sequence[Condition], split: Factorization) -> list[Term]:
     """v = the sum over k of f_k v(x, prompt k), for the components f_k."""
     return [Term(prompt, after=part) for prompt, part in zip(prompts, split.components, strict=True)]
 

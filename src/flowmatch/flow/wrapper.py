@@ -5,9 +5,9 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from flowmatch.core.devices import Precision
 from flowmatch.core.errors import UserError
 from flowmatch.core.fields import Span, per_row
+from flowmatch.core.settings import Precision
 from flowmatch.core.specs import build
 from flowmatch.flow.parameterizations import PARAMETERIZATIONS
 

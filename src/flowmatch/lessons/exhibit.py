@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from matplotlib.figure import Figure
 
-from flowmatch.reports.plates import Plate
+from flowmatch.outputs.sheets import Sheet
 
 T = TypeVar("T")
 
 
 @dataclass
 class Exhibit:
-    figures: list[Plate | Figure] = field(default_factory=list)
+    figures: list[Sheet | Figure] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     """Sentences about what was measured in this run."""
     calls: dict[str, list[str]] = field(default_factory=dict)

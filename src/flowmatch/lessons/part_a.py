@@ -5,21 +5,21 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle
+from itertools import chain, cycle
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import flowmatch as fm
-from flowmatch.commands.searching import Illusions
 from flowmatch.core.events import Notice, Observer
 from flowmatch.core.fields import Condition
 from flowmatch.editing.edits import COURSE_STARTS
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.models import Model
-from flowmatch.reports.denoising_plates import Denoised
-from flowmatch.reports.plates import Plate, Row, Tile
+from flowmatch.outputs.denoised import Denoised
+from flowmatch.outputs.illusions import Illusions
+from flowmatch.outputs.sheets import Row, Sheet, Tile
 from flowmatch.sampling.sampler import Sampler
 
 
@@ -60,22 +60,12 @@ class PartA:
 
     @cached_property
     def model(self) -> Model:
-        return replace(self.loaded, sampler=Sampler(solver="euler", steps=50))
-
-    @property
-    def guidable(self) -> bool:
-        return self.loaded.conditional and self.loaded.unconditional
+        return self.loaded.updated(sampler=Sampler(solver="euler", steps=50))
 
     @cached_property
     def prompts(self) -> Prompts:
-        if self.model.text:
-            self.model.labels(
-                [
-                    _PHOTO,
-                    *_TEXTS.edits,
-                    *(each for pair in (*_TEXTS.anagrams, *_TEXTS.hybrids) for each in pair),
-                ]
-            )
+        if self.model.conditioning.takes_text:  # All at once, so that the text encoder loads only once.
+            self.model.conditioning.labels([_PHOTO, *chain(_TEXTS.edits, *_TEXTS.anagrams, *_TEXTS.hybrids)])
             return _TEXTS
         names = self.model.prompts
 
@@ -85,7 +75,7 @@ class PartA:
         def pair(first: int, second: int) -> list[Condition]:
             return at(first, second + ((second - first) % len(names) == 0))
 
-        neutral = None if self.model.unconditional else names[0]
+        neutral = None if self.model.conditioning.has_null else names[0]
         return Prompts(
             neutral, at(0, 1, 2, 3, 4), at(8, 6, 3), [pair(2, 5), pair(4, 3)], [pair(0, 7), pair(8, 5)]
         )
@@ -93,7 +83,7 @@ class PartA:
     @property
     def candidates(self) -> int:
         """Of each illusion. The course shows one chosen seed."""
-        return 1 if self.model.text else 8
+        return 1 if self.model.card.architecture.is_slow else 8
 
     @property
     def identity(self) -> str:
@@ -108,7 +98,7 @@ class PartA:
 
     @cached_property
     def seconds_per_pass(self) -> float:
-        field, x = self.model.field(self.prompts.neutral), torch.zeros(1, *self.model.shape)
+        field, x = self.model.field(self.prompts.neutral), torch.zeros(1, *self.model.state_shape)
         field(x, 0.5)
         started = time.perf_counter()
         field(x, 0.52)
@@ -148,7 +138,7 @@ def blend(model: Model, prompts: Sequence[Condition], count: int, seed: int) -> 
 def noising(part: PartA, exhibit: Exhibit) -> None:
     result = part.denoised(exhibit)
     noisy = [Tile(level.noisy, f"t = {level.t}") for level in result.levels]
-    exhibit.figures.append(Plate([Row("", [*noisy, Tile(result.image, "t = 1, the image")])]))
+    exhibit.figures.append(Sheet([Row("", [*noisy, Tile(result.image, "t = 1, the image")])]))
 
 
 def _estimates(method: str) -> Callable[[PartA, Exhibit], None]:
@@ -156,7 +146,7 @@ def _estimates(method: str) -> Callable[[PartA, Exhibit], None]:
         result = part.denoised(exhibit)
         noisy = [Tile(level.noisy, f"t = {level.t}") for level in result.levels]
         cleaned = [result.tile(level, method) for level in result.levels]
-        exhibit.figures.append(Plate([Row("noisy", noisy), Row("estimate", cleaned)]))
+        exhibit.figures.append(Sheet([Row("noisy", noisy), Row("estimate", cleaned)]))
 
     return section
 
@@ -175,38 +165,41 @@ def iterating(part: PartA, exhibit: Exhibit) -> None:
 
 
 def generating(part: PartA, exhibit: Exhibit) -> None:
-    exhibit.figures.append(Plate([_generated(part, exhibit, 1)]))
+    exhibit.figures.append(Sheet([_generated(part, exhibit, 1)]))
 
 
 def guiding(part: PartA, exhibit: Exhibit) -> None:
-    exhibit.figures.append(Plate([_generated(part, exhibit, 1), _generated(part, exhibit, 8)]))
+    exhibit.figures.append(Sheet([_generated(part, exhibit, 1), _generated(part, exhibit, 8)]))
 
 
 def editing(part: PartA, exhibit: Exhibit) -> None:
-    exhibit.figures.append(Plate([_swept(part, exhibit, name, part.prompts.neutral) for name in part.images]))
+    exhibit.figures.append(Sheet([_swept(part, exhibit, name, part.prompts.neutral) for name in part.images]))
 
 
 def prompted_editing(part: PartA, exhibit: Exhibit) -> None:
     pairs = zip(part.images, cycle(part.prompts.edits))
-    exhibit.figures.append(Plate([_swept(part, exhibit, name, prompt) for name, prompt in pairs]))
+    exhibit.figures.append(Sheet([_swept(part, exhibit, name, prompt) for name, prompt in pairs]))
 
 
 def anagrams(part: PartA, exhibit: Exhibit) -> None:
     for prompts in part.prompts.anagrams:
         exhibit.figures.append(
-            exhibit.run(turn, model=part.model, prompts=prompts, count=part.candidates).plate
+            exhibit.run(turn, model=part.model, prompts=prompts, count=part.candidates).sheet
         )
 
 
 def hybrids(part: PartA, exhibit: Exhibit) -> None:
     for prompts, seed in zip(part.prompts.hybrids, (181, 298838), strict=True):
         result = exhibit.run(blend, model=part.model, prompts=prompts, count=part.candidates, seed=seed)
-        exhibit.figures.append(result.plate)
+        exhibit.figures.append(result.sheet)
 
 
 def _generated(part: PartA, exhibit: Exhibit, guidance: float) -> Row:
     images = exhibit.run(generate, model=part.model, prompts=part.prompts.samples, guidance=guidance)
-    titles = [f"seed {180 + i}: {part.model.title(prompt)}" for i, prompt in enumerate(part.prompts.samples)]
+    titles = [
+        f"seed {180 + i}: {part.model.conditioning.title(prompt)}"
+        for i, prompt in enumerate(part.prompts.samples)
+    ]
     return Row(f"guidance {guidance}", list(map(Tile, images, titles)))
 
 
@@ -217,8 +210,10 @@ def _swept(part: PartA, exhibit: Exhibit, name: str, prompt: Condition) -> Row:
         image=part.images[name],
         prompt=prompt,
         starts=COURSE_STARTS,
-        guidance=8 if part.guidable else 1,
+        guidance=8 if part.model.conditioning.can_guide else 1,
     )
     part.observe(Notice(f"Edited {name}."))
     tiles = [Tile(result, f"start {t}") for result, t in zip(results, COURSE_STARTS, strict=True)]
-    return Row(f"{name} → {part.model.title(prompt)}", [*tiles, Tile(part.images[name], "input")])
+    return Row(
+        f"{name} → {part.model.conditioning.title(prompt)}", [*tiles, Tile(part.images[name], "input")]
+    )

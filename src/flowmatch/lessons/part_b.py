@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 import flowmatch as fm
-from flowmatch.core.devices import batches
 from flowmatch.core.pictures import sheet
 from flowmatch.data import Split
+from flowmatch.evaluation.copying import nearest
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.lessons.score import course_score
 from flowmatch.lessons.trainings import OURS, PartB, Training
-from flowmatch.metrics.copying import nearest
 from flowmatch.models import Model
-from flowmatch.nets.families import count_parameters, preset
+from flowmatch.nets.families import preset, size_of
 from flowmatch.nets.layers import parameter_count
-from flowmatch.reports.charts import line_chart
-from flowmatch.reports.denoising_plates import Denoised
-from flowmatch.reports.plates import Plate, Row, Tile
+from flowmatch.outputs.charts import line_chart
+from flowmatch.outputs.denoised import Denoised
+from flowmatch.outputs.sheets import Row, Sheet, Tile
+from flowmatch.runtime.devices import batches
 
 SIGMAS = (0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0)
 COURSE_LOSSES = {
@@ -53,7 +53,7 @@ def network(recipe: str) -> Callable[[PartB, Exhibit], None]:
         full, used = (preset(name) for name in (recipe, part.options(recipe).get("network", recipe)))
         assert full is not None
         assert used is not None
-        counts = [count_parameters(each, part.data.shape, len(part.data.classes)) for each in (full, used)]
+        counts = [size_of(each, part.data.shape, len(part.data.classes)) for each in (full, used)]
         here = f" Here it has width {used.width} and {counts[1]:,}." if used != full else ""
         exhibit.findings.append(
             f"At the course's width of {full.width} it has {counts[0]:,} parameters.{here}"
@@ -66,7 +66,7 @@ def network(recipe: str) -> Callable[[PartB, Exhibit], None]:
 def noise_levels(part: PartB, exhibit: Exhibit) -> None:
     rows = [exhibit.run(add_noise, digit=digit, sigmas=SIGMAS) for digit in _test_digits(part)]
     captions = [f"sigma {sigma}" for sigma in SIGMAS]
-    exhibit.figures.append(Plate([Row("", list(map(Tile, row, captions))) for row in rows]))
+    exhibit.figures.append(Sheet([Row("", list(map(Tile, row, captions))) for row in rows]))
 
 
 def denoiser(part: PartB, exhibit: Exhibit) -> None:
@@ -80,7 +80,7 @@ def denoiser(part: PartB, exhibit: Exhibit) -> None:
             tiles.append(Tile(level.one_step, f"epoch {epoch}: {score:.1f} dB"))
         rows.append(Row("", [Tile(digit, "test digit"), Tile(level.noisy / level.t, "sigma 0.5"), *tiles]))
     _losses(exhibit, {"course-denoiser": training})
-    exhibit.figures.append(Plate(rows))
+    exhibit.figures.append(Sheet(rows))
 
 
 def other_noise_levels(part: PartB, exhibit: Exhibit) -> None:
@@ -94,7 +94,7 @@ def other_noise_levels(part: PartB, exhibit: Exhibit) -> None:
     cleaned = [
         Tile(level.one_step, f"{score:.1f} dB") for level, score in zip(result.levels, scores, strict=True)
     ]
-    exhibit.figures.append(Plate([Row("input", noisy), Row("output", cleaned)]))
+    exhibit.figures.append(Sheet([Row("input", noisy), Row("output", cleaned)]))
     exhibit.findings.append(
         f"PSNR is {scores[3]:.1f} dB at the trained sigma of 0.5, and {scores[-1]:.1f} dB at 1."
     )
@@ -110,7 +110,7 @@ def pure_noise(part: PartB, exhibit: Exhibit) -> None:
         rows.append(Row(f"epoch {epoch}", [*map(Tile, outputs), Tile(mean, "the mean image")]))
     _losses(exhibit, {"course-pure-noise": training})
     exhibit.figures.append(
-        Plate([Row("input", [Tile(2 * each.levels[0].noisy - 1) for each in results]), *rows])
+        Sheet([Row("input", [Tile(2 * each.levels[0].noisy - 1) for each in results]), *rows])
     )
     ours, real = (
         float((each - mean).square().mean().sqrt()) / 2
@@ -131,7 +131,7 @@ def time_sampling(part: PartB, exhibit: Exhibit) -> None:
         epoch: exhibit.run(draw, model=training.after(epoch), steps=50, guidance=1) for epoch in (1, 5, 10)
     }
     exhibit.figures.append(
-        Plate([Row("", [_grid(images, f"epoch {epoch}") for epoch, images in drawn.items()])])
+        Sheet([Row("", [_grid(images, f"epoch {epoch}") for epoch, images in drawn.items()])])
     )
 
 
@@ -150,7 +150,7 @@ def class_sampling(part: PartB, exhibit: Exhibit) -> None:
             images = exhibit.run(draw, model=training.after(epoch), steps=part.guided_steps, guidance=5)
             tiles.append(_grid(images, f"epoch {epoch}: {_as_labelled(images, part)} of 40 as labelled"))
         rows.append(Row(name, tiles))
-    exhibit.figures.append(Plate(rows))
+    exhibit.figures.append(Sheet(rows))
     exhibit.findings.append(
         "A sample counts as labelled if its nearest training digit has the class that was asked for."
     )
@@ -173,7 +173,7 @@ def comparison(part: PartB, exhibit: Exhibit) -> None:
         )
     chart = line_chart(curves, "seconds of training", "the course's loss, held out", log=True)
     chart.axes[0].set_xlim(left=0)
-    exhibit.figures += [chart, Plate([Row("", tiles)])]
+    exhibit.figures += [chart, Sheet([Row("", tiles)])]
 
 
 def _test_digits(part: PartB) -> Tensor:

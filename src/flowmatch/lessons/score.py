@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from flowmatch.core.devices import batches
 from flowmatch.core.fields import interpolate, shift_time
 from flowmatch.data import Split
 from flowmatch.models import Model
+from flowmatch.runtime.devices import batches
 
 
 @torch.no_grad()

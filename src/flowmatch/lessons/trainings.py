@@ -11,9 +11,7 @@ import numpy as np
 import torch
 
 import flowmatch as fm
-from flowmatch.commands.run_folder import RunFolder
-from flowmatch.core.devices import pick_device, pick_precision
-from flowmatch.core.errors import UserError
+from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Notice, Observer, renamed
 from flowmatch.core.settings import Scale
 from flowmatch.data import ImageSet, open_data
@@ -21,7 +19,9 @@ from flowmatch.flow import Flow
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.models import Model
 from flowmatch.nets.families import preset
-from flowmatch.training.course_recipes import COURSE_RECIPES
+from flowmatch.runs.folder import RunFolder
+from flowmatch.runtime.devices import pick_device, pick_precision
+from flowmatch.training.recipes import RECIPES
 from flowmatch.training.workload import PASSES_PER_TRAINING_IMAGE
 
 OURS = "fast"
@@ -72,10 +72,10 @@ class PartB:
         options |= {"limit": len(self.data.train)} if quick else {}
         if recipe == OURS:
             return options | {"minutes": 0.5 if quick else 2, "snapshots": 10}
-        network = COURSE_RECIPES[recipe].options["network"]
+        network = RECIPES[recipe].options["network"]
         if quick:
             options["network"] = f"{network}:{_QUICK_WIDTHS[network]}"
-            options |= _QUICK_DENOISERS if COURSE_RECIPES[recipe].options["times"].startswith("fixed") else {}
+            options |= _QUICK_DENOISERS if RECIPES[recipe].options["times"].startswith("fixed") else {}
         return options
 
     def cite(self, recipe: str, exhibit: Exhibit) -> None:
@@ -90,7 +90,8 @@ class PartB:
             data = open_data(self.source, size=28, channels=1, classes=config.request.classes)
             if config.data.fingerprint != data.fingerprint:
                 raise UserError(
-                    f"{self.folder} holds trainings on other data, {config.data.name}. Choose another --out."
+                    f"{self.folder} holds trainings on other data, {config.data.name}. "
+                    f"Choose another {option('out')}."
                 )
 
     def trained(self, recipe: str, exhibit: Exhibit) -> "Training":
@@ -115,13 +116,13 @@ class PartB:
         left = 1 - RunFolder(self.folder / "runs" / recipe).progress()
         if recipe == OURS:
             return left * 60 * self.options(recipe)["minutes"]
-        passes = PASSES_PER_TRAINING_IMAGE * COURSE_RECIPES[recipe].epochs * len(self.data.train)
+        passes = PASSES_PER_TRAINING_IMAGE * (RECIPES[recipe].epochs or 0) * len(self.data.train)
         return left and left * passes * self.seconds_per_pass(recipe, training=True)
 
     @torch.no_grad()
     def seconds_per_pass(self, recipe: str, training: bool = False) -> float:
         architecture, device = (
-            preset((COURSE_RECIPES[recipe].options | self.options(recipe))["network"]),
+            preset({**RECIPES[recipe].options, **self.options(recipe)}["network"]),
             pick_device(self.device),
         )
         assert architecture is not None

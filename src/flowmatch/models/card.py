@@ -4,15 +4,18 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, field_validator, model_validator
 
+from flowmatch.codecs.pixels import Pixels
+from flowmatch.conditioning import Conditioning, from_stored
 from flowmatch.core.settings import Fit, Settings
 from flowmatch.core.tensor_files import read_header
-from flowmatch.nets import Architecture, Custom
+from flowmatch.models.roles import AnyRole, Role
+from flowmatch.nets import AnyArchitecture, Custom
 from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
-FORMAT = 1
+FORMAT = 2
 MAX_VALUES = 2**26
 
 
@@ -27,19 +30,36 @@ class Provenance(Settings):
 
 
 class Card(Settings):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     shape: Annotated[tuple[PositiveInt, ...], Field(max_length=8)]
-    classes: tuple[str, ...]
-    unconditional: bool
-    pixels: bool
-    architecture: Architecture
+    """Of one sample, as users give and get it."""
+    codec: Pixels = Pixels()
+    conditioning: Annotated[SerializeAsAny[Conditioning], BeforeValidator(from_stored)] = Conditioning()
+    architecture: AnyArchitecture
     parameterization: str
     noise_scale: Literal[1] = 1
-    sampler: Sampler
-    training: Provenance | None
+    role: AnyRole = Role()
+    sampler: Sampler = Sampler()
     fitted: tuple[Fitted, ...] = ()
-    distilled_guidance: float | None = None
-    only_time: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Solvers that were fitted to it, each for one number of steps and one guidance."""
+    training: Provenance | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        if not (isinstance(stored, dict) and stored.get("format") == 1):
+            return stored
+        card = stored | {"format": FORMAT}
+        card["codec"] = {"clipped": card.pop("pixels", None)}
+        classes, has_null = card.pop("classes", None), card.pop("unconditional", None)
+        if classes != []:
+            card["conditioning"] = {"kind": "classes", "names": classes, "has_null": has_null}
+        if (time := card.pop("only_time", None)) is not None:
+            card["role"] = {"kind": "denoiser", "time": time}
+        if (guidance := card.pop("distilled_guidance", None)) is not None:
+            steps = Sampler.model_validate(card.get("sampler")).steps
+            card["role"] = {"kind": "student", "steps": steps, "guidance": guidance}
+        return card
 
     @field_validator("shape")
     @classmethod

@@ -7,22 +7,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowmatch.core.allocator import keep_freed_memory
-from flowmatch.core.devices import batches, rows_per_batch
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, Progress, ignore
 from flowmatch.core.fields import Condition, State
-from flowmatch.core.randomness import seeded_noise
-from flowmatch.core.specs import positive
-from flowmatch.core.team import ALONE, Team
 from flowmatch.models.model import Model
+from flowmatch.options.sampling import Solving
+from flowmatch.runtime.devices import batches, rows_per_batch
+from flowmatch.runtime.group import ALONE, ProcessGroup
+from flowmatch.runtime.memory import keep_freed_memory
 from flowmatch.sampling.engine import Engine, Technique, from_noise
 from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
 
 class Frame(NamedTuple):
-    """The samples numbered `rows` after `step` steps, and the evaluations of the guided field so far."""
+    """The pictures of the samples `rows` after `step` steps, and the guided field's evaluations so far."""
 
     rows: range
     step: int
@@ -45,42 +44,55 @@ class Generation:
     technique: Technique = from_noise
     fitted: Fitted | None = None
     """Takes the place of the sampler's solver and grid."""
-    team: Team = ALONE
+    group: ProcessGroup = ALONE
+    first: int = 0
+    """The number of the first sample, for going on where an earlier call stopped."""
+
+    @staticmethod
+    def asked(
+        model: Model,
+        prompts: Sequence[Condition],
+        count: int,
+        options: Solving,
+        technique: Technique = from_noise,
+        usual: Sampler | None = None,
+    ) -> "Generation":
+        """With the `usual` sampler, by default the model's, changed by the options of the same names."""
+        changes = {name: getattr(options, name, None) for name in Sampler.model_fields}
+        if options.guidance == model.card.role.folded_guidance:  # It is in the weights already.
+            changes["guidance"] = None
+        sampler, negative = (
+            (usual or model.sampler).updated(changes),
+            getattr(options, "negative_prompt", None),
+        )
+        plain = technique is from_noise and options.solver is None and negative is None
+        how = options.batch_size, technique, model.solver_for(sampler) if plain else None
+        return Generation(model, prompts, count, sampler, options.seed, negative, None, *how)
 
     def __post_init__(self) -> None:
         if self.fitted is None:
-            self.model.require_flow()
-        if self.batch_size is not None:
-            positive("The batch size", self.batch_size)
-        positive("The count", self.count)
+            self.model.card.role.require_flow()
         guided = self.sampler.guidance != 1
-        if guided and not self.model.conditional:
+        if guided and not self.model.conditioning.is_conditional:
             raise UserError(
                 "This model has no classes, so there is nothing to guide. Leave the guidance at 1."
             )
         if self.negative is not None and not guided:
             raise UserError("A negative prompt has no effect at guidance 1. Raise the guidance.")
-        self.model.labels([*self.prompts, self.negative] if guided else self.prompts)
+        self.model.conditioning.labels([*self.prompts, self.negative] if guided else self.prompts)
 
     @property
     def rows_per_batch(self) -> int:
-        return self.batch_size or rows_per_batch(self.model.shape, self.model.device)
+        return self.batch_size or rows_per_batch(self.model.state_shape, self.model.device)
 
     @property
     def recipe(self) -> dict[str, object]:
         """How its samples are made, for their files to record."""
-        folded = self.model.distilled_guidance
+        folded = self.model.card.role.folded_guidance
         seed = self.seed if self.noise is None else None
-        return (
-            self.sampler.model_dump()
-            | ({"solver": "fitted"} if self.fitted else {})
-            | ({} if folded is None else {"guidance": folded})
-            | {
-                "model": self.model.name,
-                "seed": seed,
-                "negative_prompt": self.negative,
-            }
-        )
+        record = self.sampler.model_dump() | ({"solver": "fitted"} if self.fitted else {})
+        record |= {} if folded is None else {"guidance": folded}
+        return record | {"model": self.model.name, "seed": seed, "negative_prompt": self.negative}
 
     def prompt(self, row: int) -> Condition:
         return self.prompts[row % len(self.prompts)]
@@ -88,10 +100,10 @@ class Generation:
     def frames(self, observe: Observer = ignore, traced: int = 0) -> Iterator[Frame]:
         """Each batch's frame at t = 1, with its samples; and every step's, for the first `traced` rows."""
         keep_freed_memory()
-        model = self.model
+        model, codec = self.model, self.model.card.codec
 
         def frames_of(rows: range) -> Iterator[Frame]:
-            x0 = seeded_noise(self.seed, rows, model.shape) if self.noise is None else self.noise[rows]
+            x0 = model.noise(self.seed, rows) if self.noise is None else self.noise[rows]
             # A call holds at most the two halves of guidance, so memory does not grow with the terms.
             engine = Engine(
                 model.field, self.sampler, model.span, self.negative, 2 * self.rows_per_batch, self.fitted
@@ -99,11 +111,15 @@ class Generation:
             states = self.technique(engine, tuple(map(self.prompt, rows)), x0.to(model.device))
             for step, (x, t, estimate) in enumerate(states, 1):
                 if t == 1 or rows.start < traced:
-                    x = x.clamp(-1, 1) if t == 1 and model.pixels else x
+                    x = codec.decode(codec.clip(x) if t == 1 else x)
+                    estimate = codec.decode(estimate) if rows.start < traced else x
                     yield Frame(rows, step, State(x.cpu(), t, estimate.cpu()), engine.evaluations)
                 observe(Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}", x))
 
-        return self.team.chain(frames_of, batches(self.count, self.rows_per_batch))
+        rows = range(self.first, self.count)
+        return self.group.flat_map(
+            frames_of, (rows[each.start : each.stop] for each in batches(len(rows), self.rows_per_batch))
+        )
 
     def batches(self, observe: Observer = ignore) -> Iterator[Tensor]:
         return (frame.state.x for frame in self.frames(observe))

@@ -1,6 +1,7 @@
 """Networks `(x, t, label) -> output`, and the stored settings that rebuild them.
 
-A label is a class index, the number of classes for "no class", or None for no class in any row.
+`label` is what the model's conditioning makes of each row's condition, or None if it has none. For classes
+it is their index (B,), and their number stands for "no class".
 """
 
 from typing import Annotated
@@ -8,26 +9,29 @@ from typing import Annotated
 from pydantic import Field
 from torch import nn
 
-from flowmatch.core.errors import UserError, unknown
+from flowmatch.core.errors import UserError, option, unknown
 from flowmatch.core.specs import build, import_function, is_import_path
-from flowmatch.nets.compact import Compact
+from flowmatch.nets.architecture import Architecture
 from flowmatch.nets.custom import Custom, Factory
 from flowmatch.nets.diffusion import Diffusion
 from flowmatch.nets.families import COURSE_NETWORKS, FAMILIES, PRESETS, BuiltIn, preset
+from flowmatch.nets.layers import Embedding
 
-Architecture = Annotated[BuiltIn | Diffusion | Custom, Field(discriminator="kind")]
+AnyArchitecture = Annotated[BuiltIn | Diffusion | Custom, Field(discriminator="kind")]
 
-__all__ = ["Architecture", "BuiltIn", "Compact", "Custom", "Factory", "build_network", "factory_for"]
+__all__ = ["AnyArchitecture", "Architecture", "BuiltIn", "Custom", "Factory", "build_network", "factory_for"]
 
 
 def build_network(
-    architecture: Architecture, shape: tuple[int, ...], classes: int, factory: Factory | None = None
+    architecture: Architecture, shape: tuple[int, ...], embedding: Embedding, factory: Factory | None = None
 ) -> nn.Module:
     if isinstance(architecture, Custom):
-        return architecture.build(shape, classes, factory)
+        return architecture.build(shape, embedding, factory)
     if factory is not None:
-        raise UserError(f"This model has a built-in network ({architecture.summary}). Leave out --network.")
-    return architecture.build(shape, classes)
+        raise UserError(
+            f"This model has a built-in network ({architecture.summary}). Leave out {option('network')}."
+        )
+    return architecture.build(shape, embedding)
 
 
 def factory_for(network: str | Factory | None) -> Factory | None:

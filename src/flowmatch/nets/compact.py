@@ -13,14 +13,19 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowmatch.core.settings import Settings
-from flowmatch.nets.layers import Dropout, Width, cropped, matrices, padded, zeroed
+from flowmatch.nets.architecture import Scalable, Width
+from flowmatch.nets.layers import Embedding, cropped, embedded, embedding_layer, matrices, padded, zeroed
 
 _FREQUENCIES = 16
 _MIXER_CHANNELS = 8
+_RUNGS = [(32, 1), (48, 1), (64, 1), (96, 1), (128, 1), (128, 2), (192, 2), (256, 2), (256, 3), (384, 3)]
+"""Width and depth, from the smallest network to the largest."""
+_LEAST_IMAGES = 8000  # However large they are: no network learns much in under 1,000 steps of 8.
 
 
-class Compact(Settings):
+class Compact(Scalable):
+    peak_rate = 0.012
+
     kind: Literal["compact"] = "compact"
     patch: Annotated[int, Field(gt=0, le=64)]
     widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=12)]
@@ -29,7 +34,6 @@ class Compact(Settings):
     """Blocks per level, on the way down and again on the way up. The coarsest, being cheap, has one more."""
     embedding: Width
     mixer: Width
-    dropout: Dropout = 0
 
     @property
     def width(self) -> int:
@@ -40,15 +44,26 @@ class Compact(Settings):
         widths = "-".join(map(str, self.widths))
         return f"compact, patch {self.patch}, widths {widths}, depth {self.depth}, dropout {self.dropout:g}"
 
-    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        return CompactNetwork(self, shape, classes)
+    def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
+        return CompactNetwork(self, shape, embedding)
 
-    def is_coarse(self, channels: int) -> bool:
-        return False
+    def parameterization(self, channels: int, may_clip: bool) -> str:
+        return "bounded" if may_clip else "velocity"
+
+    def decay_share(self, steps: int) -> float:
+        """A short run is better for holding its peak rate."""
+        return round(min(max(steps / 1000, 0.5), 1), 2)
+
+    def batch_size(self, usual: int, afforded_steps: Callable[[], int]) -> int:
+        """Below 700 steps, more of them are worth their cost."""
+        return max(min(usual, 8), 4 * round(usual * min(max(afforded_steps() / 700, 0.5), 1) / 4))
 
     @staticmethod
-    def family() -> Callable[..., "Compact"]:
-        return Compact.scaled
+    def ladder(shape: tuple[int, ...], of_size: object) -> Iterator[tuple["Compact", float]]:
+        channels, rows, columns = shape
+        for width, depth in _RUNGS:
+            capacity = width * math.sqrt(depth) / (40 * math.sqrt(channels))
+            yield Compact.of(shape, width, depth), max(5e7 * capacity**3 / (rows * columns), _LEAST_IMAGES)
 
     @staticmethod
     def of(shape: tuple[int, ...], width: int, depth: int) -> "Compact":
@@ -69,7 +84,7 @@ class Compact(Settings):
 
 
 class CompactNetwork(nn.Module):
-    def __init__(self, settings: Compact, shape: tuple[int, ...], classes: int) -> None:
+    def __init__(self, settings: Compact, shape: tuple[int, ...], classes: Embedding) -> None:
         super().__init__()
         channels, height, width = shape
         patch, widths, embedding = settings.patch, settings.widths, settings.embedding
@@ -82,8 +97,9 @@ class CompactNetwork(nn.Module):
 
         self.patch = patch
         self.time = nn.Linear(2 * _FREQUENCIES, embedding)
-        self.classes = nn.Embedding(classes + 1, embedding)
-        nn.init.normal_(self.classes.weight, std=0.5)
+        self.classes = embedding_layer(classes, embedding)
+        if isinstance(self.classes, nn.Embedding):
+            nn.init.normal_(self.classes.weight, std=0.5)
         self.embed = nn.Sequential(nn.SiLU(), nn.Linear(embedding, embedding), nn.SiLU())
         self.stem = nn.Conv2d(channels, widths[0], patch, patch)
         self.position = nn.Parameter(torch.empty(1, widths[0], -(-height // patch), -(-width // patch)))
@@ -102,7 +118,7 @@ class CompactNetwork(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, label: Tensor | None = None) -> Tensor:
         angles = t[:, None] * 10 ** torch.linspace(0, 1.5, _FREQUENCIES, device=t.device)
-        known = self.classes.weight[-1] if label is None else self.classes(label)
+        known = embedded(self.classes, label)
         condition = self.embed(self.time(torch.cat([angles.sin(), angles.cos()], 1)) + known)
 
         h = self.stem(padded(x, self.patch))

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowmatch.core.errors import UserError
+from flowmatch.core.errors import UserError, option
 from flowmatch.core.fields import per_row
-from flowmatch.core.settings import Settings
-from flowmatch.nets.layers import Width
+from flowmatch.nets.architecture import Architecture, Width
+from flowmatch.nets.layers import Embedding
 
 Task = Literal["denoiser", "pure-noise", "time", "class"]
 
 
-class Course(Settings):
+class Course(Architecture):
     kind: Literal["course"] = "course"
     task: Task
     """The first two are the unconditional network, fed a noisy image or the noise alone."""
@@ -28,9 +28,10 @@ class Course(Settings):
     def summary(self) -> str:
         return f"the course's U-Net ({self.task}), width {self.width}"
 
-    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
+    def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
+        classes = embedding if isinstance(embedding, int) else 0
         if tuple(shape[1:]) != (28, 28):
-            raise UserError("The course's networks take only 28x28 images. Add --size 28.")
+            raise UserError(f"The course's networks take only 28x28 images. Add {option('size', 28)}.")
         if self.task == "class" and not classes:
             raise UserError("The course's class-conditioned network needs data with classes.")
         return CourseNetwork(self, shape[0], classes)

@@ -6,14 +6,15 @@ from typing import Literal
 
 from torch import nn
 
-from flowmatch.core.errors import UserError
-from flowmatch.core.settings import Settings
+from flowmatch.core.errors import UserError, option
+from flowmatch.nets.architecture import Architecture
+from flowmatch.nets.layers import Embedding
 
 Factory = Callable[..., nn.Module]
 """Makes a network. It is given `shape` (a tuple) and `classes` (a count) if it has parameters so named."""
 
 
-class Custom(Settings):
+class Custom(Architecture):
     """Stands in a file for a network that only its owner can build. `name` is shown, never imported."""
 
     kind: Literal["custom"] = "custom"
@@ -23,14 +24,16 @@ class Custom(Settings):
     def summary(self) -> str:
         return self.name
 
-    def build(self, shape: tuple[int, ...], classes: int, factory: Factory | None = None) -> nn.Module:
+    def build(
+        self, shape: tuple[int, ...], embedding: Embedding, factory: Factory | None = None
+    ) -> nn.Module:
         if factory is None:
             raise UserError(
                 f"This model has its own network, {self.name}, and loading never imports code. Open it with "
-                "fm.load(path, network=factory), or give --network package.module:name."
+                f"fm.load(path, network=factory), or give {option('network', 'package.module:name')}."
             )
         signature = inspect.signature(factory)
-        offered = {"shape": shape, "classes": classes}
+        offered = {"shape": shape, "classes": embedding}
         arguments = {name: value for name, value in offered.items() if name in signature.parameters}
         try:
             signature.bind(**arguments)

@@ -5,7 +5,7 @@ length.
 """
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, field_validator
@@ -13,10 +13,14 @@ from torch import Tensor, nn
 
 from flowmatch.core.errors import UserError, require_extra
 from flowmatch.core.fields import per_row
-from flowmatch.core.settings import Settings
+from flowmatch.nets.architecture import Architecture
+from flowmatch.nets.layers import Embedding
 
 
-class Diffusion(Settings):
+class Diffusion(Architecture):
+    # Their noise is slightly biased near t = 0, where long steps would turn that into a cast of colour.
+    sampler: ClassVar[dict[str, Any]] = {"solver": "dpm2", "spacing": "logit"}
+
     kind: Literal["diffusion"] = "diffusion"
     unet: dict[str, Any]
     """The arguments of diffusers' UNet2DModel."""
@@ -35,7 +39,11 @@ class Diffusion(Settings):
         widths = "-".join(map(str, self.unet.get("block_out_channels", ())))
         return f"a diffusers U-Net, widths {widths}, of {len(self.times):,} steps"
 
-    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
+    def learning_rate(self, steps: int) -> float:
+        return 2e-4
+
+    def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
+        classes = embedding if isinstance(embedding, int) else 0
         require_extra("diffusers", "pretrained", "A diffusers model")
         from diffusers import UNet2DModel
 

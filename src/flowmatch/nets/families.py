@@ -1,8 +1,8 @@
 """The built-in networks by name, in any size."""
 
 from bisect import bisect_right
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import get_args
 
 import torch
@@ -12,19 +12,13 @@ from flowmatch.core.specs import build
 from flowmatch.nets import unet
 from flowmatch.nets.compact import Compact
 from flowmatch.nets.course import Course, Task
-from flowmatch.nets.layers import parameter_count
+from flowmatch.nets.layers import Embedding, parameter_count
 from flowmatch.nets.mlp import MLP
 from flowmatch.nets.unet import UNet
 from flowmatch.nets.vit import ViT
 
-Scalable = Compact | UNet | ViT | MLP
-"""The settings of each kind of network. Besides `kind`, `width`, `dropout` and `summary`, each has:
-
-    build(shape, classes)   the network, whose `hidden_weights()` are trained by Muon
-    family(*numbers)        the `Family` that "kind:numbers" stands for
-    is_coarse(channels)     whether it cannot carry each pixel's noise to its output, as a velocity needs
-"""
-BuiltIn = Scalable | Course
+ScalableKind = Compact | UNet | ViT | MLP
+BuiltIn = ScalableKind | Course
 Family = Callable[[tuple[int, ...], int, int, int], BuiltIn]
 """A network for a shape and three dials from 0 up, each finer than the last. Raising one adds parameters."""
 
@@ -32,9 +26,8 @@ TOLERANCE = 0.05
 _DIAL_ENDS = (128, 256, 256)
 
 
-FAMILIES: dict[str, Callable[..., Family]] = {
-    settings.model_fields["kind"].default: settings.family for settings in get_args(Scalable)
-}
+_KINDS = {kind.model_fields["kind"].default: kind for kind in get_args(ScalableKind)}
+FAMILIES: dict[str, Callable[..., Family]] = {name: kind.family for name, kind in _KINDS.items()}
 PRESETS: dict[str, BuiltIn] = {"unet:torchcfm": unet.TORCHCFM, "unet:ho": unet.HO}
 
 
@@ -57,20 +50,20 @@ def preset(name: str | None) -> BuiltIn | None:
     return PRESETS.get(name or "")
 
 
-def count_parameters(architecture: BuiltIn, shape: tuple[int, ...], classes: int) -> int:
+def size_of(architecture: BuiltIn, shape: tuple[int, ...], embedding: Embedding) -> int:
     with torch.device("meta"):
-        return parameter_count(architecture.build(shape, classes))
+        return parameter_count(architecture.build(shape, embedding))
 
 
 @lru_cache
-def nearest_size(name: str, shape: tuple[int, ...], classes: int, parameters: int) -> BuiltIn:
+def nearest_size(name: str, shape: tuple[int, ...], embedding: Embedding, parameters: int) -> BuiltIn:
     """The largest network of the family `name` with at most `parameters`, or else its smallest."""
     family, dials = build("network", name, FAMILIES), [0, 0, 0]
     for index, end in enumerate(_DIAL_ENDS):
 
         def count(value: int, index: int = index) -> int:
             trial = [*dials[:index], value, *dials[index + 1 :]]
-            return count_parameters(family(shape, *trial), shape, classes)
+            return size_of(family(shape, *trial), shape, embedding)
 
         high = 1  # Doubling first keeps the networks that are counted near the wanted size.
         while high < end and count(high) <= parameters:
@@ -79,12 +72,17 @@ def nearest_size(name: str, shape: tuple[int, ...], classes: int, parameters: in
     return family(shape, *dials)
 
 
-def sized(name: str, shape: tuple[int, ...], classes: int, parameters: int) -> BuiltIn:
+def sized(name: str, shape: tuple[int, ...], embedding: Embedding, parameters: int) -> BuiltIn:
     """The network `name` with `parameters`, to within 5%."""
-    architecture = preset(name) or nearest_size(name, shape, classes, parameters)
-    count = count_parameters(architecture, shape, classes)
+    architecture = preset(name) or nearest_size(name, shape, embedding, parameters)
+    count = size_of(architecture, shape, embedding)
     if abs(count - parameters) > TOLERANCE * parameters:
         raise UserError(
             f"For this data, the nearest that {name} comes to {parameters:,} parameters is {count:,}."
         )
     return architecture
+
+
+def ladder(name: str, shape: tuple[int, ...], embedding: Embedding) -> Iterator[tuple[BuiltIn, float]]:
+    """The sizes of `name` that a budget chooses among, each with the training images that it needs."""
+    return _KINDS[name.partition(":")[0]].ladder(shape, partial(nearest_size, name, shape, embedding))

@@ -1,17 +1,16 @@
 """Parts that networks share."""
 
-from collections.abc import Iterator
-from typing import Annotated, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 M = TypeVar("M", bound=nn.Module)
 
-Width = Annotated[int, Field(gt=0, le=32_768)]
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+Embedding = int | Callable[[int], nn.Module]
+"""A number of classes, or else a function that makes the layer from a condition to a vector of a width."""
 
 
 def zeroed(module: M) -> M:
@@ -46,16 +45,23 @@ def sinusoid_angles(values: Tensor, count: int, divisor: int | None = None) -> T
     return values[:, None] * 10_000 ** -(torch.arange(count, device=values.device) / (divisor or count))
 
 
-class Conditioning(nn.Module):
-    """Time features through two layers, plus a vector for the class if there are classes."""
+def embedding_layer(embedding: Embedding, width: int) -> nn.Module:
+    """For classes, a table whose last row stands for no class."""
+    return nn.Embedding(embedding + 1, width) if isinstance(embedding, int) else embedding(width)
 
-    def __init__(self, features: int, width: int, classes: int) -> None:
+
+def embedded(layer: Any, label: Tensor | None) -> Tensor:
+    return layer.weight[-1] if label is None else layer(label)
+
+
+class TimeAndLabel(nn.Module):
+    """Time features (B, features) through two layers, plus a vector for the condition if there is one."""
+
+    def __init__(self, features: int, width: int, embedding: Embedding) -> None:
         super().__init__()
         self.time = nn.Sequential(nn.Linear(features, width), nn.SiLU(), nn.Linear(width, width))
-        self.classes = nn.Embedding(classes + 1, width) if classes else None
+        self.classes = embedding_layer(embedding, width) if embedding else None
 
     def forward(self, features: Tensor, label: Tensor | None) -> Tensor:
-        condition = self.time(features)
-        if self.classes is not None:
-            condition = condition + (self.classes.weight[-1] if label is None else self.classes(label))
-        return functional.silu(condition)
+        vector = self.time(features)
+        return functional.silu(vector if self.classes is None else vector + embedded(self.classes, label))

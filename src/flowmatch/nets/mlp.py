@@ -1,7 +1,7 @@
 """A residual MLP on the flattened image: the network with no locality at all."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import torch
@@ -9,32 +9,27 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowmatch.core.settings import Settings
-from flowmatch.nets.layers import Conditioning, Dropout, Width, matrices, sinusoid_angles, zeroed
+from flowmatch.nets.architecture import Scalable, Width
+from flowmatch.nets.layers import Embedding, TimeAndLabel, matrices, sinusoid_angles, zeroed
 
 _TIME_FREQUENCIES = 16
 
 
-class MLP(Settings):
+class MLP(Scalable):
     kind: Literal["mlp"] = "mlp"
     width: Width
     hidden: Width
     depth: Annotated[int, Field(gt=0, le=64)] = 3
-    dropout: Dropout = 0
 
     @property
     def summary(self) -> str:
         return f"MLP, width {self.width}, depth {self.depth}, dropout {self.dropout:g}"
 
-    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        return MLPNetwork(self, math.prod(shape), classes)
+    def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
+        return MLPNetwork(self, math.prod(shape), embedding)
 
-    def is_coarse(self, channels: int) -> bool:
-        return True
-
-    @staticmethod
-    def family() -> Callable[..., "MLP"]:
-        return MLP.scaled
+    def parameterization(self, channels: int, may_clip: bool) -> str:
+        return "clean"  # It cannot carry each pixel's noise to its output, as a velocity needs.
 
     @staticmethod
     def scaled(shape: tuple[int, ...], scale: int, coarse: int, fine: int) -> "MLP":
@@ -43,9 +38,9 @@ class MLP(Settings):
 
 
 class MLPNetwork(nn.Module):
-    def __init__(self, settings: MLP, values: int, classes: int) -> None:
+    def __init__(self, settings: MLP, values: int, classes: Embedding) -> None:
         super().__init__()
-        self.conditioning = Conditioning(2 * _TIME_FREQUENCIES, settings.width, classes)
+        self.conditioning = TimeAndLabel(2 * _TIME_FREQUENCIES, settings.width, classes)
         self.stem = nn.Linear(values, settings.width)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.depth))
         self.head = zeroed(nn.Linear(settings.width, values))

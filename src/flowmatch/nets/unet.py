@@ -1,7 +1,7 @@
 """The U-Net of Denoising Diffusion Probabilistic Models (Ho et al., 2020), and torchcfm's variant of it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import torch
@@ -9,20 +9,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowmatch.core.settings import Settings
-from flowmatch.nets.layers import (
-    Conditioning,
-    Dropout,
-    Width,
-    cropped,
-    matrices,
-    padded,
-    sinusoid_angles,
-    zeroed,
-)
+from flowmatch.nets.architecture import Scalable, Width
+from flowmatch.nets.layers import Embedding, TimeAndLabel, cropped, matrices, padded, sinusoid_angles, zeroed
 
 
-class UNet(Settings):
+class UNet(Scalable):
     kind: Literal["unet"] = "unet"
     widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)]
     """Channels at each level, from the finest."""
@@ -31,7 +22,6 @@ class UNet(Settings):
     attention: tuple[int, ...]
     """The levels that have it. The middle always does."""
     embedding: Width
-    dropout: Dropout = 0
     group_width: Width = 4
     """A norm has up to 32 groups, each of at least this many channels."""
     style: Literal["torchcfm", "ho"] = "torchcfm"
@@ -48,15 +38,8 @@ class UNet(Settings):
             f"U-Net in the {self.style} style, widths {widths}, depth {self.depth}, dropout {self.dropout:g}"
         )
 
-    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        return UNetNetwork(self, shape[0], classes)
-
-    def is_coarse(self, channels: int) -> bool:
-        return False
-
-    @staticmethod
-    def family() -> Callable[..., "UNet"]:
-        return UNet.scaled
+    def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
+        return UNetNetwork(self, shape[0], embedding)
 
     @staticmethod
     def scaled(shape: tuple[int, ...], scale: int, coarse: int, fine: int) -> "UNet":
@@ -81,7 +64,7 @@ HO = UNet(widths=(128, 256, 256, 256, 512), depth=2, attention=(2,), embedding=5
 class UNetNetwork(nn.Module):
     """Its weights are registered in the order of torchcfm's, so that theirs can be taken one for one."""
 
-    def __init__(self, settings: UNet, channels: int, classes: int) -> None:
+    def __init__(self, settings: UNet, channels: int, classes: Embedding) -> None:
         super().__init__()
         self.settings = settings
         widths, last = settings.widths, len(settings.widths) - 1
@@ -90,7 +73,7 @@ class UNetNetwork(nn.Module):
             attention = [Attention(widths[level], settings)] if level in settings.attention else []
             return Stage([Block(inputs, widths[level], settings), *attention])
 
-        self.conditioning = Conditioning(2 * (widths[0] // 2), settings.embedding, classes)
+        self.conditioning = TimeAndLabel(2 * (widths[0] // 2), settings.embedding, classes)
         self.stem = nn.Conv2d(channels, widths[0], 3, padding=1)
         skips = [widths[0]]
         self.encoder = nn.ModuleList()

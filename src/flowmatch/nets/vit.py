@@ -10,22 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.settings import Settings
-from flowmatch.nets.layers import (
-    Conditioning,
-    Dropout,
-    Width,
-    cropped,
-    matrices,
-    padded,
-    sinusoid_angles,
-    zeroed,
-)
+from flowmatch.nets.architecture import Scalable, Width
+from flowmatch.nets.layers import Embedding, TimeAndLabel, cropped, matrices, padded, sinusoid_angles, zeroed
 
 _TIME_FREQUENCIES = 128
 
 
-class ViT(Settings):
+class ViT(Scalable):
     kind: Literal["vit"] = "vit"
     patch: Annotated[int, Field(gt=0, le=128)]
     heads: Annotated[int, Field(gt=0, le=256)]
@@ -35,7 +26,6 @@ class ViT(Settings):
     """Of each block's SwiGLU."""
     bottleneck: Width
     """Of the patch embedding."""
-    dropout: Dropout = 0
 
     @property
     def width(self) -> int:
@@ -45,14 +35,15 @@ class ViT(Settings):
     def summary(self) -> str:
         return f"ViT, patch {self.patch}, width {self.width}, depth {self.depth}, dropout {self.dropout:g}"
 
-    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        return ViTNetwork(self, shape[0], classes)
+    def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
+        return ViTNetwork(self, shape[0], embedding)
 
-    def is_coarse(self, channels: int) -> bool:
-        return self.patch >= 16 or self.width < channels * self.patch**2
+    def parameterization(self, channels: int, may_clip: bool) -> str:
+        """As the paper found, large patches cannot carry each pixel's noise to the output."""
+        return "clean" if self.patch >= 16 or self.width < channels * self.patch**2 else "velocity"
 
     @staticmethod
-    def family(patch: float) -> Callable[..., "ViT"]:
+    def family(patch: float) -> Callable[..., "ViT"]:  # type: ignore[override]
         if patch not in range(1, 129):
             raise UserError(f"The patch of a ViT must be a whole number from 1 to 128, not {patch:g}.")
         return partial(ViT.scaled, int(patch))
@@ -73,11 +64,11 @@ class ViT(Settings):
 
 
 class ViTNetwork(nn.Module):
-    def __init__(self, settings: ViT, channels: int, classes: int) -> None:
+    def __init__(self, settings: ViT, channels: int, classes: Embedding) -> None:
         super().__init__()
         self.settings = settings
         width, values = settings.width, channels * settings.patch**2
-        self.conditioning = Conditioning(2 * _TIME_FREQUENCIES, width, classes)
+        self.conditioning = TimeAndLabel(2 * _TIME_FREQUENCIES, width, classes)
         self.stem = nn.Sequential(
             nn.Linear(values, settings.bottleneck, bias=False), nn.Linear(settings.bottleneck, width)
         )

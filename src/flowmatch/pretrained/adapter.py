@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from flowmatch.core.devices import Precision
+from flowmatch.core.settings import Precision
 from flowmatch.models import Model
 
 

@@ -9,15 +9,11 @@ from torch.nn import functional
 
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError, require_extra
-from flowmatch.core.room import require_memory
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.nets.diffusion import Diffusion, DiffusionNetwork
 from flowmatch.pretrained.adapter import Options
-from flowmatch.sampling.sampler import Sampler
-
-DIFFUSION_SAMPLER = Sampler(solver="dpm2", spacing="logit")
-"""Their noise is slightly biased near t = 0, where long steps would turn that into a cast of colour."""
+from flowmatch.runtime.memory import require_memory
 
 _PARAMETERIZATIONS = {"epsilon": "noise", "sample": "clean", "v_prediction": "angular"}
 _WEIGHTS = "diffusion_pytorch_model"
@@ -65,15 +61,14 @@ def read(path: Path, options: Options) -> Model | None:
     architecture = Diffusion.checked({"unet": known, "times": times.tolist()}, str(path))
     size = unet.config.sample_size
     parameterization = _PARAMETERIZATIONS[scheduler.get("prediction_type", "epsilon")]
-    return Model(
+    model = Model(
         Flow(DiffusionNetwork(unet, architecture.times), parameterization).eval(),
         (unet.config.in_channels, *([size, size] if isinstance(size, int) else size)),
         [str(index) for index in range(classes)],
-        unconditional=not classes,
+        unconditional=False,
         pixels=True,
-        sampler=DIFFUSION_SAMPLER,
-        architecture=architecture,
     )
+    return model.updated(architecture=architecture, sampler=architecture.sampler)
 
 
 def _configs(root: Path, name: str) -> tuple[Path, dict[str, Any]] | None:

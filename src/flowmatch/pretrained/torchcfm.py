@@ -50,7 +50,7 @@ def read(path: Path, options: Options) -> Model | None:
         for weight, name in zip(network.parameters(), names, strict=True):
             weight.copy_(theirs[name].view(weight.shape))
     flow = Flow(network, "velocity").eval()
-    return Model(flow, _SHAPE, pixels=True, architecture=architecture)
+    return Model(flow, _SHAPE, pixels=True).updated(architecture=architecture)
 
 
 def _position(name: str) -> list[int]:

@@ -20,6 +20,8 @@ from flowmatch.sampling.solvers import ADAPTIVE, SOLVERS, Solver, euler
 class Sampler(Settings):
     """How to sample. A model carries its default."""
 
+    fields_are_options = True
+
     solver: str = "ab2"
     steps: Annotated[int, Constraint(gt=0, le=100_000)] = 20
     shift: Annotated[PositiveFloat, Constraint(ge=1e-3, le=1e3)] = 1.0

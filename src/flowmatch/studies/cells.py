@@ -9,21 +9,21 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from flowmatch.commands.loading import load
-from flowmatch.commands.own_folders import LOCK_FILE
-from flowmatch.commands.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
-from flowmatch.commands.training import train
-from flowmatch.commands.training_data import open_training_data
-from flowmatch.core.devices import pick_device
+from flowmatch.api.load import load
+from flowmatch.api.train import train
 from flowmatch.core.errors import DivergedError, UserError
 from flowmatch.core.events import ignore
 from flowmatch.core.files import write_atomically
+from flowmatch.core.folders import LOCK_FILE
 from flowmatch.core.pictures import png, sheet
-from flowmatch.core.team import alone
 from flowmatch.data import ImageSet
+from flowmatch.evaluation.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
 from flowmatch.models.generation import Generation
+from flowmatch.runtime.devices import pick_device
+from flowmatch.runtime.group import ALONE
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.studies.design import Level, Point
+from flowmatch.training.data import open_training_data
 from flowmatch.training.request import Request
 
 SHOWN_SAMPLES = 8
@@ -36,7 +36,7 @@ class Cell:
     data: str
     data_name: str
     identity: tuple[str, ...]
-    """Of what its request only names: the data, and the functions for weighting and times."""
+    """Fingerprints of the data and of the functions for weighting and times, which a request only names."""
     request: Request
     scoring: Scoring
     sampler: Sampler
@@ -87,13 +87,12 @@ class Cell:
             lock = FileLock(self.folder / LOCK_FILE).acquire(blocking=wait)
         except Timeout:
             return False
-        with lock, alone():
+        with lock:
             try:
                 if self.scores() is None:
                     whole = self._data(device)
-                    train(
-                        self.data, self.run, **dict(self.request), device=device, previews=False, report=False
-                    )
+                    bare: Any = {"device": device, "group": ALONE, "previews": False, "report": False}
+                    train(self.data, self.run, **dict(self.request), **bare)
                     self._score(whole, device)
             except DivergedError as error:
                 _store(self._divergence, {"diverged": str(error)})

@@ -9,11 +9,11 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from flowmatch.commands.scoring import Scoring
 from flowmatch.core.errors import UserError, unknown
 from flowmatch.core.files import PathLike
 from flowmatch.core.settings import Scale, Settings
 from flowmatch.data import BUILT_IN_NAMES
+from flowmatch.evaluation.scoring import Scoring
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.studies.catalogue import study_text
 from flowmatch.training.request import Request

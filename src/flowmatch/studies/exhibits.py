@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from matplotlib.figure import Figure
 
-from flowmatch.commands.scoring import DENOISING_METRICS
-from flowmatch.reports.comparisons import Series, bars, gap_panels
-from flowmatch.reports.tables import Table
+from flowmatch.evaluation.scoring import DENOISING_METRICS
+from flowmatch.outputs.comparisons import Series, bars, gap_panels
+from flowmatch.outputs.tables import Table
 from flowmatch.studies.design import Point
 from flowmatch.studies.results import Estimate, Measure, Results, name_of
 

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import torch
 
-from flowmatch.commands.scoring import Scorer, Scoring
-from flowmatch.commands.training_data import open_training_data
-from flowmatch.core.errors import UserError
-from flowmatch.core.events import Observer, ignore
+from flowmatch.core.errors import UserError, option
+from flowmatch.core.events import Observer
 from flowmatch.data import ImageSet
 from flowmatch.data.synthetic import Gaussian
+from flowmatch.evaluation.scoring import Scorer, Scoring
 from flowmatch.flow import Denoising
 from flowmatch.nets import factory_for
 from flowmatch.studies.cells import Cell
 from flowmatch.studies.design import Design, Options
-from flowmatch.training.assembly import Materials
+from flowmatch.training.data import open_training_data
+from flowmatch.training.plan import Plan
 from flowmatch.training.planning import make_plan
-from flowmatch.training.recipe import Plan
 from flowmatch.training.request import Request
+from flowmatch.training.setup import TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Prepared:
     """As the study states it. A budget in minutes must be pinned to steps before the cells run."""
     first: Cell
     seeds: int
-    materials: Materials
+    setup: TrainingSetup
 
     @property
     def cells(self) -> list[Cell]:
@@ -39,7 +39,7 @@ class Prepared:
 
     @property
     def plan(self) -> Plan:
-        return make_plan(self.first.request, self.materials, 0, ignore)
+        return make_plan(replace(self.setup, request=self.first.request))
 
     def pinned(self, budget: Options) -> "Prepared":
         request = Request.checked(dict(self.asked) | {"minutes": None} | budget)
@@ -65,9 +65,9 @@ def prepare(
         objective = Denoising(request.weighting, request.times, request.pairing)
         identity = [images.fingerprint, *(f"{value:.3g}" for value in objective.profile())]
         first = Cell(levels, data, images.name, tuple(identity), request, scoring, design.sampler, root)
-        materials = Materials(images, objective, device, factory_for(request.network))
-        each = Prepared(request, first, design.seeds, materials)
-        make_plan(each.pinned({"steps": request.steps or 1}).first.request, materials, 0, ignore)  # A check.
+        setup = TrainingSetup(request, images, objective, device, factory_for(request.network))
+        each = Prepared(request, first, design.seeds, setup)
+        _ = each.pinned({"steps": request.steps or 1}).plan  # Whatever cannot be planned is refused now.
         prepared.append(each)
     return prepared
 
@@ -75,7 +75,7 @@ def prepare(
 def _request(design: Design, options: Options, source: str) -> tuple[str, Request]:
     options = dict(options)
     if (data := options.pop("data", None)) is None:
-        raise UserError(f"{source} names no data. Give --data, or `data` under [base].")
+        raise UserError(f"{source} names no data. Give {option('data')}, or `data` under [base].")
     if design.recommend:
         options["minutes"] = design.recommend.minutes * design.recommend.share
     if not options.keys() & {"steps", "minutes"}:

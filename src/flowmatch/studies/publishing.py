@@ -8,15 +8,15 @@ from typing import Any
 
 from torch import Tensor
 
-from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.files import write_atomically
 from flowmatch.core.pictures import sheet
 from flowmatch.core.settings import Scale
 from flowmatch.data import read_image
 from flowmatch.models import Card
-from flowmatch.reports.charts import pdf
-from flowmatch.reports.pages import render
-from flowmatch.reports.tables import csv_text
+from flowmatch.outputs.charts import pdf
+from flowmatch.outputs.pages import render
+from flowmatch.outputs.tables import csv_text
+from flowmatch.runs.folder import RunFolder
 from flowmatch.studies import exhibits
 from flowmatch.studies.cells import SHOWN_SAMPLES, Cell
 from flowmatch.studies.design import Design
@@ -86,7 +86,7 @@ def publish(
 
 
 def _pictures(prepared: Sequence[Prepared]) -> Iterator[tuple[str, Tensor]]:
-    for data in {each.materials.data.fingerprint: each.materials.data for each in prepared}.values():
+    for data in {each.setup.data.fingerprint: each.setup.data for each in prepared}.values():
         images = data.train.images(data.train.spread(SHOWN_SAMPLES))
         yield f"The data: {data.name}", sheet(images, SHOWN_SAMPLES // 2)
     for each in prepared:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from scipy.stats import t as student
 
-from flowmatch.commands.scoring import DENOISING_METRICS, SAMPLE_METRICS
+from flowmatch.evaluation.scoring import DENOISING_METRICS, SAMPLE_METRICS
 from flowmatch.studies.cells import Cell
 from flowmatch.studies.design import Design, Point
 

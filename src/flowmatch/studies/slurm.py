@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowmatch.core.errors import FlowmatchError, UserError, require_extra
+from flowmatch.core.errors import FlowmatchError, UserError, option, require_extra
 from flowmatch.core.events import Notice, Observer, Progress
 from flowmatch.core.files import write_atomically
 from flowmatch.studies.cells import Cell
@@ -46,10 +46,14 @@ class Slurm:
     def checked(root: Path, options: Sequence[str]) -> "Slurm":
         require_extra("submitit", "cluster", "--slurm")
         if not shutil.which("sbatch"):
-            raise UserError("--slurm needs Slurm's sbatch, which is not on the PATH. Run it on the cluster.")
+            raise UserError(
+                f"{option('slurm', True)} needs Slurm's sbatch, which is not on the PATH. "
+                f"Run it on the cluster."
+            )
         if re.search(r"[%\\\n\"']", str(root.absolute())):
             raise UserError(
-                "Slurm cannot write logs under a path with %, \\ or quotes in it. Choose another --out."
+                f"Slurm cannot write logs under a path with %, \\ or quotes in it. "
+                f"Choose another {option('out')}."
             )
         matches = {option: re.fullmatch(r"(?:--)?([a-z][a-z-]*)=([^\n\r]+)", option) for option in options}
         if bad := [option for option, match in matches.items() if not match]:

@@ -5,10 +5,9 @@ import math
 import time
 from pathlib import Path
 
-from flowmatch.commands.run_folder import RunFolder
-from flowmatch.commands.scoring import FEATURE_METRICS, SAMPLE_METRICS
-from flowmatch.core.events import ignore
-from flowmatch.nets.families import BuiltIn, count_parameters
+from flowmatch.evaluation.scoring import FEATURE_METRICS, SAMPLE_METRICS
+from flowmatch.nets.families import BuiltIn, size_of
+from flowmatch.runs.folder import RunFolder
 from flowmatch.studies.design import Options
 from flowmatch.studies.preparing import Prepared
 from flowmatch.training.planning import make_plan, seconds_per_step
@@ -36,11 +35,13 @@ def pin_budget(each: Prepared, budgets: dict[str, Options]) -> Prepared:
         return each
     key = json.dumps(each.asked.model_dump(include=_DECIDE_SPEED, exclude_defaults=True))
     if key not in budgets:
-        data = each.materials.data
-        plan = make_plan(each.asked, each.materials, time.monotonic(), ignore)
+        data = each.setup.data
+        plan = make_plan(each.setup, time.monotonic())
         budgets[key] = {"steps": plan.recipe.steps, "batch_size": plan.recipe.batch_size}
         if isinstance(plan.architecture, BuiltIn) and not each.asked.parameters:
-            budgets[key]["parameters"] = count_parameters(plan.architecture, data.shape, len(data.classes))
+            budgets[key]["parameters"] = size_of(
+                plan.architecture, data.shape, each.setup.conditioning.embedding
+            )
     return each.pinned(budgets[key])
 
 
@@ -52,7 +53,7 @@ def estimate_seconds(prepared: list[Prepared]) -> dict[Path, float]:
     for each in prepared:
         if not (unfinished := [cell for cell in each.cells if cell.scores() is None]):
             continue
-        plan, data, scoring = each.plan, each.materials.data, each.first.scoring
+        plan, data, scoring = each.plan, each.setup.data, each.first.scoring
         key = (plan.architecture, data.shape, plan.recipe.batch_size)
         if key not in per_image:
             per_image[key] = _seconds_per_image(each)
@@ -63,7 +64,7 @@ def estimate_seconds(prepared: list[Prepared]) -> dict[Path, float]:
         )
         # A guess, since timing it would mean loading the networks.
         per_feature = (
-            (0.1 if each.materials.device.type == "cpu" else 0.002) if scoring.among(FEATURE_METRICS) else 0
+            (0.1 if each.setup.device.type == "cpu" else 0.002) if scoring.among(FEATURE_METRICS) else 0
         )
         for cell in unfinished:
             reference = 0 if data.fingerprint in references else scoring.reference_count or len(data.train)
@@ -76,9 +77,9 @@ def estimate_seconds(prepared: list[Prepared]) -> dict[Path, float]:
 
 
 def _seconds_per_image(each: Prepared) -> float:
-    plan, materials = each.plan, each.materials
+    plan, setup = each.plan, each.setup
     batch = plan.recipe.batch_size
-    if materials.device.type == "cpu":  # Time is in proportion to the batch, and a full one may not even fit.
-        batch = min(batch, max(2, 2**15 // math.prod(materials.data.shape[1:])))
+    if setup.device.type == "cpu":  # Time is in proportion to the batch, and a full one may not even fit.
+        batch = min(batch, max(2, 2**15 // math.prod(setup.data.shape[1:])))
     plan = plan.updated({"recipe": plan.recipe.updated({"batch_size": batch})})
-    return seconds_per_step(materials, plan, 0.2) / batch
+    return seconds_per_step(setup, plan, 0.2) / batch

@@ -9,10 +9,11 @@ from pathlib import Path
 import loky
 import torch
 
-from flowmatch.commands.run_folder import RunFolder
-from flowmatch.core.errors import FlowmatchError
+from flowmatch.core.errors import FlowmatchError, option
 from flowmatch.core.events import Notice, Observer, Progress
-from flowmatch.core.processes import worker
+from flowmatch.runs.folder import RunFolder
+from flowmatch.runtime.devices import present_devices
+from flowmatch.runtime.processes import worker
 from flowmatch.studies.cells import Cell
 
 
@@ -30,8 +31,8 @@ class Workers:
         cores = torch.get_num_threads()
         if device.type == "cpu":
             devices = ["cpu"] * cores
-        elif device.type == "cuda" and not pinned:
-            devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        elif not pinned:
+            devices = present_devices()[:-1]
         else:
             devices = [str(device)]
         devices = devices[: min(cells, most or cells)]
@@ -74,7 +75,7 @@ def _collect(future: Future[bool], cell: Cell, observe: Observer) -> bool:
     except loky.BrokenProcessPool:
         raise FlowmatchError(
             f"The process for {cell.label} was killed, perhaps for lack of memory. "
-            "Repeat the command to resume, if need be with fewer --workers."
+            f"Repeat the command to resume, if need be with fewer {option('workers')}."
         ) from None
     if "diverged" in (cell.scores() or {}):
         observe(Notice(f"The cell with {cell.label} diverged. The others go on."))

@@ -9,6 +9,14 @@ from typing import Any, NoReturn
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer, Progress
+from flowmatch.core.spelling import in_shell
+
+_FIELDS = {"minutes": "Minutes", "seed": "Seed", "steps": "Steps", "guidance": "Guidance", "prompt": "Prompt"}
+
+
+def in_studio(name: str, value: object) -> str:
+    """An option by the name of its field. One that the page lacks is for the command that the page shows."""
+    return f"“{_FIELDS[name]}”" if name in _FIELDS else in_shell(name, value)
 
 
 @dataclass
@@ -25,7 +33,7 @@ class Job:
         if self.cancelled:
             raise CancelledError
         if isinstance(event, Notice):
-            self.notices.append(event.text)
+            self.notices.append(event.spelled(in_studio))
         else:
             self.progress = event
 

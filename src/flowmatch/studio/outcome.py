@@ -12,7 +12,7 @@ from torch import Tensor
 
 from flowmatch.core.errors import explained
 from flowmatch.core.pictures import MOST_SHOWN, to_pillow
-from flowmatch.studio.jobs import Job
+from flowmatch.studio.jobs import Job, in_studio
 from flowmatch.studio.workspace import Workspace
 
 Updates = dict[Any, Any]
@@ -62,7 +62,11 @@ class Controls:
             return self.resting("Cancelled.")
         if (failure := explained(error)) is None:
             traceback.print_exception(error)
-        text = str(failure or "flowmatch failed unexpectedly. The terminal has the details.")
+        text = (
+            failure.spelled(in_studio)
+            if failure
+            else "flowmatch failed unexpectedly. The terminal has the details."
+        )
         return self.resting() | {self.status: f'<p role="alert">{escape(text)}</p>'}
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import flowmatch as fm
-from flowmatch.commands.run_folder import RunFolder
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer
 from flowmatch.core.files import write_atomically
 from flowmatch.core.spelling import command_line
+from flowmatch.runs.folder import RunFolder
 from flowmatch.studio.jobs import Job, Runner
 
 

@@ -1,6 +1,5 @@
 """Keeping what the browser sent, so that the commands which the studio shows can be run later."""
 
-import hashlib
 import re
 import shutil
 import zipfile
@@ -12,7 +11,7 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import PARTIAL_SUFFIX, RESULTS_MARKER
+from flowmatch.core.files import PARTIAL_SUFFIX, RESULTS_MARKER, digest_of
 from flowmatch.core.pictures import png
 
 Parcel = tuple[str, Sequence[tuple[str, int]]]
@@ -27,8 +26,7 @@ class Uploads:
 
     def file(self, arrived: str | Path, name: str) -> Path:
         """A lasting copy, under a plain form of `name`. The same content is stored once."""
-        with self._own(arrived).open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").hexdigest()[:10]
+        digest = digest_of(self._own(arrived))[:10]
         stem, suffix = PurePosixPath(name).stem, PurePosixPath(name).suffix[1:]
         kept = self.folder / digest / f"{_plain(stem) or 'upload'}.{_plain(suffix).lower() or 'image'}"
         if not kept.exists():

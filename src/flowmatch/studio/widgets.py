@@ -58,19 +58,21 @@ class Studio:
         """A class or a text. It starts at the choice that `blank` names, for none, or else at an example."""
 
         def make(model: Model) -> gr.Dropdown:
-            names = _TEXTS if model.text else model.classes
+            names = _TEXTS if model.conditioning.takes_text else model.classes
             nothing = blank(model) if names else "This model has no classes"
             choices = ([(nothing, "")] if nothing else []) + [(name, name) for name in names]
             examples = _DIGITS if {*_DIGITS} <= {*names} else names
             value = "" if nothing else examples[turn % len(examples)]
-            return gr.Dropdown(choices, value=value, allow_custom_value=bool(model.text), label=label)
+            return gr.Dropdown(
+                choices, value=value, allow_custom_value=bool(model.conditioning.takes_text), label=label
+            )
 
         return self.fitted(make)
 
     def guidance(self) -> gr.Slider:
         def make(model: Model) -> gr.Slider:
-            free = model.conditional and model.unconditional and model.distilled_guidance is None
-            value = model.distilled_guidance or model.sampler.guidance
+            free = model.conditioning.can_guide
+            value = model.card.role.folded_guidance or model.sampler.guidance
             return gr.Slider(0, max(10, value), value, step=0.1, interactive=free, label="Guidance")
 
         return self.fitted(make)

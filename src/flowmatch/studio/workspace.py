@@ -9,13 +9,13 @@ from tempfile import mkdtemp
 from typing import Any
 
 import flowmatch as fm
-from flowmatch.commands.image_folder import require_writable
-from flowmatch.commands.inputs import require_images
-from flowmatch.commands.loading import BUNDLED_MODELS
+from flowmatch.api.arguments import image_model
 from flowmatch.core.errors import unknown
 from flowmatch.core.files import PathLike
+from flowmatch.core.folders import require_writable
 from flowmatch.core.spelling import command_line
 from flowmatch.models import Model
+from flowmatch.pretrained.loading import BUNDLED_MODELS
 from flowmatch.studio.jobs import Job, Runner
 from flowmatch.studio.trainings import Trainings
 from flowmatch.studio.uploads import Uploads
@@ -33,8 +33,9 @@ class Workspace:
         self.trainings = Trainings(out / "models", self.uploads.folder, self.runner, loading.get("device"))
         self._loading = {name: value for name, value in loading.items() if value}
         self._load = lru_cache(2)(lambda source, version: fm.load(source, **self._options_for(source)))
-        self._first_model = model if isinstance(model, Model) else fm.load(model, **self._loading)
-        require_images(self._first_model)
+        self._first_model = image_model(
+            model if isinstance(model, Model) else fm.load(model, **self._loading)
+        )
         require_writable(out)
 
     def models(self) -> list[str]:

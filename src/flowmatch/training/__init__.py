@@ -1,1 +1,1 @@
-"""Deciding how to train, and the steps themselves. This file imports nothing, to keep `--help` quick."""
+"""Deciding how to train, and the steps themselves."""

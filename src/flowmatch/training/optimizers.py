@@ -56,20 +56,8 @@ class Muon:
     References: Jordan et al., 2024; Muon is Scalable for LLM Training (Liu et al., 2025).
     """
 
-    def __init__(
-        self,
-        weights: Iterable[Tensor],
-        dtype: torch.dtype,
-        weight_decay: float,
-        momentum: float = 0.9,
-        iterations: int = 3,
-    ) -> None:
-        self.dtype, self.weight_decay, self.momentum, self.iterations = (
-            dtype,
-            weight_decay,
-            momentum,
-            iterations,
-        )
+    def __init__(self, weights: Iterable[Tensor], dtype: torch.dtype, weight_decay: float) -> None:
+        self.dtype, self.weight_decay, self.momentum, self.iterations = dtype, weight_decay, 0.9, 3
         self.state: Moments = {weight: {"momentum": torch.zeros_like(weight)} for weight in weights}
 
     @torch.no_grad()

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import astuple
 from itertools import compress
@@ -13,12 +14,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from flowmatch.core.errors import DivergedError
+from flowmatch.core.errors import DivergedError, option
 from flowmatch.core.randomness import seeded_torch, stream
-from flowmatch.core.team import ALONE, Team
-from flowmatch.training.batches import Part
+from flowmatch.runtime.group import ALONE, ProcessGroup
 from flowmatch.training.optimizers import Adam, Muon
-from flowmatch.training.recipe import Schedule
+from flowmatch.training.plan import Schedule
 
 MAX_SKIPS_IN_A_ROW = 10
 
@@ -38,7 +38,7 @@ class _Pass(nn.Module):
         super().__init__()
         self.flow, self.loss = flow, loss
 
-    def forward(self, step: int, part: Part) -> Tensor:
+    def forward(self, step: int, part: slice) -> Tensor:
         return self.loss(self.flow, step, part)
 
 
@@ -48,14 +48,17 @@ class Trainer(Generic[M]):
     def __init__(
         self,
         flow: M,
-        loss: Callable[[M, int, Part], Tensor],
+        loss: Callable[[M, int, slice], Tensor],
         schedule: Schedule,
         device: torch.device,
-        team: Team = ALONE,
+        group: ProcessGroup = ALONE,
         passes: int = 1,
     ) -> None:
-        """Each member of `team` takes its share of a batch in `passes` parts, whose losses add up."""
-        self.team, self.passes = team, passes
+        """`loss(flow, step, rows)` gives the share of that step's loss that a slice of its batch has.
+
+        Each member of `group` takes its rows in `passes` slices.
+        """
+        self.group, self.passes = group, passes
         self.flow = flow.to(device).train()
         self.loss = loss
         self.schedule = schedule
@@ -65,12 +68,20 @@ class Trainer(Generic[M]):
         self._weights = list(compress(flow.parameters(), trained))
         self._optimizers = _optimizers(flow, schedule)
         self._pass: nn.Module = _Pass(flow, loss)
-        if team.size > 1:
+        if group.size > 1:
             # Wrapped around the flow and not within it, so no stored name shows how it was trained.
             known = any(hasattr(each, "hidden_weights") for each in flow.modules())
             self._pass = DistributedDataParallel(self._pass, find_unused_parameters=not known)
         self.average = copy.deepcopy(flow).eval().requires_grad_(False)  # Of the leader's weights, by now.
         self._averages = list(compress(self.average.parameters(), trained))
+
+    def steps(self, stop: list[int]) -> Iterator[Step]:
+        """The steps that are left. A signal in any process's `stop` ends them all after the same step."""
+        while self.step < self.schedule.steps:
+            if self.group.sum(len(stop)):
+                stop.extend([] if stop else [signal.SIGTERM])
+                return
+            yield self.advance()
 
     def advance(self) -> Step:
         """Take one step. One with a non-finite loss or gradient is counted, and changes nothing else."""
@@ -92,15 +103,15 @@ class Trainer(Generic[M]):
     @torch.enable_grad()
     def _backward(self) -> Tensor:
         """Leave the whole batch's gradient on the weights, and return its loss."""
-        total, (rank, size) = torch.zeros((), device=self.device), astuple(self.team)
+        total, (rank, size) = torch.zeros((), device=self.device), astuple(self.group)
         for index in range(self.passes):
             more = index < self.passes - 1 and isinstance(self._pass, DistributedDataParallel)
             random = seeded_torch(stream(self.schedule.seed, "step", self.step), self.device)
             with random, cast(DistributedDataParallel, self._pass).no_sync() if more else nullcontext():
-                loss = self._pass(self.step, Part(rank * self.passes + index, size * self.passes))
+                loss = self._pass(self.step, slice(rank * self.passes + index, None, size * self.passes))
                 (loss * size).backward()  # DistributedDataParallel takes the mean of the members' gradients.
             total += loss.detach()
-        return self.team.total(total)
+        return self.group.sum(total)
 
     @torch.no_grad()
     def _update(self, rate: float) -> None:
@@ -123,7 +134,7 @@ class Trainer(Generic[M]):
             raise DivergedError(
                 f"Training diverged: the loss or its gradient was not finite for {MAX_SKIPS_IN_A_ROW} steps "
                 f"in a row, up to step {self.step}. "
-                "Try a lower --learning-rate in a new folder."
+                f"Try a lower {option('learning_rate')} in a new folder."
             )
 
     def state(self) -> dict[str, Tensor]:

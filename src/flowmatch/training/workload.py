@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flowmatch.metrics.psnr import PAPER_TIMES
+from flowmatch.options.analysis import PAPER_TIMES
 from flowmatch.sampling.sampler import Sampler
 
 LOG_INTERVAL = 25

@@ -7,20 +7,21 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from flowmatch.conditioning import Text
 from flowmatch.core import hub
-from flowmatch.core.devices import inference_precision
-from flowmatch.core.errors import UserError, require_extra
+from flowmatch.core.errors import UserError, option, require_extra
 from flowmatch.core.files import user_path
-from flowmatch.core.room import require_download_space, require_memory
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.model import load_weights
 from flowmatch.nets import Custom
 from flowmatch.pretrained.adapter import Options
 from flowmatch.pretrained.checkpoints import read_checkpoint
+from flowmatch.pretrained.pixnerd.cached import CachedPixNerd
 from flowmatch.pretrained.pixnerd.network import PixNerd
-from flowmatch.pretrained.pixnerd.prompted import Prompted
 from flowmatch.pretrained.pixnerd.text import encode
+from flowmatch.runtime.devices import inference_precision
+from flowmatch.runtime.memory import require_download_space, require_memory
 from flowmatch.sampling.sampler import Sampler
 
 REPOSITORY, REVISION = "MCG-NJU/PixNerd-XXL-P16-T2I", "9fa8836b553976b88a3b27649ed1628499e02bf9"
@@ -36,6 +37,10 @@ _TRAINED_GRID = 32
 _PARAMETERS_WITH_ENCODER = 1.2e9 + 2.1e9
 _DOWNLOAD_BYTES = 4.7e9  # For each of the two.
 _MAX_SIDE = 4096
+
+
+class _Architecture(Custom):
+    is_slow = True
 
 
 def fetch(repository: str, options: Options) -> Path | None:
@@ -81,15 +86,9 @@ def read(path: Path, options: Options) -> Model | None:
     encoder = partial(
         encode, folder=_encoder(file, options), shape=features, device=options.device, dtype=dtype
     )
-    prompted = Prompted(network.requires_grad_(False), encoder, pixels)
-    return Model(
-        Flow(prompted, "velocity", precision).eval(),
-        (network.channels, *size),
-        pixels=True,
-        sampler=AUTHORS_SAMPLER,
-        architecture=Custom(name="PixNerd"),
-        text=prompted.labels,
-    )
+    flow = Flow(CachedPixNerd(network.requires_grad_(False), pixels), "velocity", precision).eval()
+    model = Model(flow, (network.channels, *size), pixels=True, sampler=AUTHORS_SAMPLER)
+    return model.updated(architecture=_Architecture(name="PixNerd"), conditioning=Text(encoder=encoder))
 
 
 def _settings(weights: dict[str, Tensor], file: Path) -> dict[str, int]:
@@ -147,5 +146,5 @@ def _encoder(checkpoint: Path, options: Options) -> Path:
 
 def _require_memory(parameters: float, options: Options) -> None:
     dtype = getattr(torch, inference_precision(options.precision, parameters, options.device))
-    remedy = ", or add --precision bfloat16" if dtype == torch.float32 else ""
+    remedy = f", or add {option('precision', 'bfloat16')}" if dtype == torch.float32 else ""
     require_memory(parameters * dtype.itemsize, options.device, "PixNerd", remedy)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.room import require_memory
+from flowmatch.runtime.memory import require_memory
 
 _PROMPTS_AT_ONCE = 8
 

@@ -7,10 +7,10 @@ from typing import Any
 import gradio as gr
 
 import flowmatch as fm
-from flowmatch.commands.denoising import WrittenDenoising
+from flowmatch.api.denoise import WrittenDenoising
 from flowmatch.core.errors import UserError
 from flowmatch.models import Model
-from flowmatch.reports.denoising_plates import LARGEST_ERROR
+from flowmatch.outputs.denoised import LARGEST_ERROR
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, connect
@@ -28,7 +28,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
             t = studio.fitted(_time)
             with gr.Row():
                 prompt = studio.prompt(
-                    "It shows", blank=lambda model: "Anything" if model.unconditional else None
+                    "It shows", blank=lambda model: "Anything" if model.conditioning.has_null else None
                 )
                 seed = widgets.seed()
             controls = Controls("Denoise")
@@ -66,5 +66,5 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
 
 def _time(model: Model) -> gr.Slider:
     first = -(-model.span[0] // 0.01) / 100
-    value = 0.5 if model.only_time is None else model.only_time
+    (value,) = (0.5,) if model.card.role.can_sample else model.card.role.denoising_times(())
     return gr.Slider(first, 0.99, value, step=0.01, label="t", info="0 is noise, and 1 the picture.")

@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 from PIL import Image
 
-from flowmatch.commands.editing import WrittenEdits
+from flowmatch.api.edit import WrittenEdits
 from flowmatch.core.errors import UserError
 from flowmatch.editing.edits import comparable_time
 from flowmatch.models import Model
@@ -56,7 +56,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
         try:
             return {editor: widgets.paintable(file)} | controls.resting()
         except UserError as error:
-            return controls.failed(UserError(str(error).replace(file, Path(file).name)))
+            return controls.failed(UserError(error.marked.replace(file, Path(file).name)))
 
     def switch(source: str, drawn: dict[str, Any] | None, mode: str) -> list[Any]:
         """A drawing becomes the picture that the mask is painted on; a mask is dropped."""
@@ -83,7 +83,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
             prompt=prompt,
             guidance=guidance if prompt else None,
             seed=seed,
-            count=1 if workspace.model(source).text else 4,
+            count=1 if workspace.model(source).card.architecture.is_slow else 4,
         )
 
     def show(written: WrittenEdits) -> list[Any]:

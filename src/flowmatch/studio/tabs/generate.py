@@ -2,7 +2,7 @@
 
 import gradio as gr
 
-from flowmatch.commands.generating import WrittenSamples, usual_count
+from flowmatch.api.sample import WrittenSamples, usual_count
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, connect
@@ -12,7 +12,9 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
     with gr.Row():
         with gr.Column(scale=2):
             prompt, guidance = (
-                studio.prompt("Prompt", blank=lambda model: None if model.text else "Every class"),
+                studio.prompt(
+                    "Prompt", blank=lambda model: None if model.conditioning.takes_text else "Every class"
+                ),
                 studio.guidance(),
             )
             with gr.Row():

@@ -6,10 +6,10 @@ import gradio as gr
 from PIL import Image
 
 import flowmatch as fm
-from flowmatch.commands.searching import Illusions, WrittenIllusions
 from flowmatch.core.errors import UserError
-from flowmatch.editing.splits import SPLITS
+from flowmatch.editing.factorizations import FACTORIZATIONS
 from flowmatch.editing.views import VIEWS
+from flowmatch.outputs.illusions import Illusions, WrittenIllusions
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, connect
@@ -27,7 +27,7 @@ _IN_WORDS = {
 
 
 def build(studio: widgets.Studio, tab: gr.Tab) -> None:
-    names = dict.fromkeys([*_IN_WORDS, *SPLITS, *(name for name in VIEWS if name != "identity")])
+    names = dict.fromkeys([*_IN_WORDS, *FACTORIZATIONS, *(name for name in VIEWS if name != "identity")])
     with gr.Row():
         with gr.Column(scale=2):
             first = studio.prompt("As it is, it shows")
@@ -36,7 +36,9 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
             second = studio.prompt("It then shows", turn=1)
             with gr.Row():
                 seed = widgets.seed()
-                count = studio.fitted(lambda model: widgets.number("Candidates", 2 if model.text else 8))
+                count = studio.fitted(
+                    lambda model: widgets.number("Candidates", 2 if model.card.architecture.is_slow else 8)
+                )
             controls = Controls("Search")
         with gr.Column(scale=3):
             candidates = widgets.gallery("Candidates, best first. Pick one", preview=False)
@@ -47,10 +49,10 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
     found, rank = gr.State(), gr.State(0)
 
     def start(source: str, first: str, second: str, view: str, seed: int, count: int) -> Job:
-        if not studio.workspace.model(source).conditional:
+        if not studio.workspace.model(source).conditioning.is_conditional:
             raise UserError("An illusion needs two classes. Train on a folder that has a subfolder for each.")
         options = {"seed": seed, "count": count}
-        if view in SPLITS:  # A hybrid's prompts begin with the one that is seen least.
+        if view in FACTORIZATIONS:  # A hybrid's prompts begin with the one that is seen least.
             return studio.workspace.call("hybrid", source, prompt=[second, first], split=view, **options)
         return studio.workspace.call("anagram", source, prompt=[first, second], view=view, **options)
 

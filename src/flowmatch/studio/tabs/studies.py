@@ -4,7 +4,7 @@ from pathlib import Path
 
 import gradio as gr
 
-from flowmatch.reports.inline import framed
+from flowmatch.outputs.pages import framed
 from flowmatch.studies.folders import REPORT_FILE, find_studies, stored_command
 from flowmatch.studio import widgets
 from flowmatch.studio.outcome import Receipt, Updates

@@ -9,13 +9,12 @@ from itertools import count, takewhile
 import gradio as gr
 
 import flowmatch as fm
-from flowmatch.commands.run_report import loss_curves
 from flowmatch.core.errors import UserError
 from flowmatch.core.files import MODEL_FILE
 from flowmatch.core.specs import positive
-from flowmatch.reports.inline import framed
-from flowmatch.reports.pages import embed
-from flowmatch.reports.run_page import loss_chart
+from flowmatch.outputs.pages import embed, framed
+from flowmatch.outputs.run_page import loss_chart
+from flowmatch.runs.report import loss_curves
 from flowmatch.studio import widgets
 from flowmatch.studio.jobs import Job
 from flowmatch.studio.outcome import Controls, Receipt, Updates

@@ -1,0 +1,87 @@
+"""`flowmatch edit`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from flowmatch.api.arguments import as_image, image_folder, image_model, number_list, prompt_list
+from flowmatch.api.command import Returns, command
+from flowmatch.core.errors import UserError, option
+from flowmatch.core.events import renamed
+from flowmatch.core.notebook import showing
+from flowmatch.editing.edits import COURSE_STARTS, comparable_time, inpainting, inverting, renoising
+from flowmatch.editing.masks import Masked
+from flowmatch.models.generation import Generation
+from flowmatch.options.sampling import Edit
+from flowmatch.outputs.pages import Displayed
+from flowmatch.outputs.sheets import Row, Sheet, Tile
+from flowmatch.sampling.engine import Technique
+
+_SHOWN_ROWS = 16
+
+
+@dataclass(frozen=True)
+class WrittenEdits(Displayed):
+    count: int
+    starts: list[float]
+    images: Path
+    grid: Path
+    sheet: Path
+
+
+@Returns[Tensor, WrittenEdits]()
+@command(Edit)
+def edit(options: Edit) -> Tensor | WrittenEdits:
+    """Returns a CPU tensor (starts * count, C, H, W), by start time; with `out`, where the files are."""
+    model, prompts, invert = image_model(options.model), prompt_list(options.prompt), options.invert
+    if options.source_prompt is not None and not invert:
+        raise UserError(f"A source prompt is for editing by inversion. Add {option('invert', True)}.")
+    sweep = [comparable_time(t, min(model.shape[1:])) for t in COURSE_STARTS]
+    usual = [0.0] if invert or options.mask is not None else sweep
+    starts = usual if options.start is None else number_list(options.start)
+    if not (starts and all(0 <= t <= 1 for t in starts)):
+        raise UserError(f"A start time runs from 0 (all noise) to 1 (the image), not {options.start}.")
+    masked = None if options.mask is None else Masked.of(options.image, options.mask, model.shape)
+    x1, keep = masked.seen(model.shape) if masked else (as_image(options.image, model), None)
+    kept = None if keep is None else partial(torch.mul, keep.to(model.device))
+    folder = image_folder(options, options.image, options.mask)
+
+    def technique(t: float) -> Technique:
+        if invert:
+            return inverting(x1, t, options.source_prompt, kept)
+        return inpainting(x1, kept) if kept and t == 0 else renoising(x1, t, kept)
+
+    if invert and model.conditioning.has_null:  # Together, so that a text encoder loads only once.
+        model.conditioning.labels([*prompts, options.source_prompt, options.negative_prompt])
+    count = len(prompts) if options.count is None else options.count
+    generation = Generation.asked(model, prompts, count, options, technique(starts[0]))
+    recipe = generation.recipe | {
+        "inverted": invert,
+        "source_prompt": options.source_prompt,
+        "masked": bool(masked),
+    }
+    results: list[Tensor] = []
+    shown = [[Tile(x1 if keep is None else x1 * keep, "input")] for _ in range(min(count, _SHOWN_ROWS))]
+    for t in starts:
+        batches = replace(generation, technique=technique(t)).batches(
+            renamed(options.observe, f"Editing from {t:g}")
+        )
+        for row, result in enumerate(each for batch in batches for each in batch):
+            whole = masked.pasted(result) if masked else result
+            if folder is None:
+                results.append(whole)
+                continue
+            folder.add(whole, recipe | {"start": t, "index": row, "prompt": generation.prompt(row)}, result)
+            if row < len(shown):
+                shown[row].append(Tile(result, f"start {t:g}"))
+    if folder is None:
+        return showing(torch.stack(results))
+    sheet = Sheet(
+        [Row(model.conditioning.title(generation.prompt(row)), tiles) for row, tiles in enumerate(shown)]
+    )
+    return WrittenEdits(
+        folder.count, starts, folder.images, folder.write_grid(count), folder.write_sheet(sheet)
+    )

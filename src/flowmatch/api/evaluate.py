@@ -1,0 +1,107 @@
+"""`flowmatch evaluate`."""
+
+from collections import deque
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from flowmatch.api.arguments import launch_with_model, listed
+from flowmatch.api.command import command
+from flowmatch.core.errors import UserError, option
+from flowmatch.core.events import Notice
+from flowmatch.core.files import is_named, user_path
+from flowmatch.data import Data, Fit, ImageSet, open_data
+from flowmatch.evaluation.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
+from flowmatch.models import Model
+from flowmatch.models.generation import Generation
+from flowmatch.options.analysis import Evaluate
+from flowmatch.pretrained.loading import as_model, is_image_folder
+from flowmatch.runtime.devices import batches, pick_device
+from flowmatch.runtime.group import ProcessGroup
+
+
+@command(Evaluate)
+def evaluate(options: Evaluate) -> dict[str, Any]:
+    """PSNR is that of the one-step estimate x + (1 - t) v: per image, with range 2, unclipped, then averaged.
+
+    Returns such as `{"psnr": {"test": {"0.1": 14.4, ...}}, "fid": 3.9, ...}`, with the counts and settings.
+    """
+    return launch_with_model(_evaluate, options, options.device)
+
+
+def _evaluate(options: Evaluate, group: ProcessGroup) -> dict[str, Any]:
+    changes: dict[str, Any] = {
+        "metrics": listed(options.metric),
+        "splits": listed(options.split),
+        "count": options.count,
+    }
+    changes |= {
+        "at": None if options.at is None else listed(options.at),
+        "reference_count": options.reference_count,
+    }
+    scoring = Scoring().with_weights(options).updated(changes)
+    if scoring.among(SAMPLE_METRICS):
+        scoring = scoring.updated({"samples": options.count})
+    if not (isinstance(source := options.model, Model) or (is_named(source) and not is_image_folder(source))):
+        return group.from_leader(partial(_evaluate_images, source, scoring, options))
+
+    model = as_model(source, options.device)
+    if len(model.shape) != 3:
+        raise UserError(f"This model makes tensors of shape {model.shape}, so it cannot be scored on images.")
+    images = _reference(options, model.shape, model.fit)
+    generation = replace(Generation.asked(model, model.prompts, scoring.sample_count, options), group=group)
+    if scoring.among(DENOISING_METRICS):
+        model.card.role.require_flow()
+    scorer = Scorer(scoring, images, model.device, options.observe)
+    group.on_leader(scorer.check)
+
+    result = (
+        scorer.denoising(model, options.seed, options.batch_size, group)
+        if scoring.among(DENOISING_METRICS)
+        else {}
+    )
+    if scoring.among(SAMPLE_METRICS):
+        samples = generation.batches(options.observe)
+        if not group.is_leader:
+            deque(samples, maxlen=0)
+        result |= group.broadcast(scorer.samples(samples) if group.is_leader else {})
+        result["samples"] |= generation.sampler.model_dump(mode="json") | {
+            "solver": generation.recipe["solver"]
+        }
+    return result | {"data": images.name, "seed": options.seed}
+
+
+def _reference(options: Evaluate, shape: tuple[int, ...], fit: Fit = "crop") -> ImageSet:
+    reading: Any = {"classes": options.classes is not False, "value_range": options.value_range, "fit": fit}
+    return open_data(
+        options.data, size=(shape[1], shape[2]), channels=shape[0], observe=options.observe, **reading
+    )
+
+
+def _evaluate_images(images: Data, scoring: Scoring, options: Evaluate) -> dict[str, Any]:
+    name, observe = images if is_named(images) else type(images).__name__, options.observe
+    if needs_model := scoring.among(DENOISING_METRICS):
+        raise UserError(
+            f"{name} holds no model, and {needs_model[0]} needs one. For images, "
+            f"try {option('metric', 'fid')}."
+        )
+    # Beside the images that `sample` wrote lie sheets of them, which are not samples.
+    if is_named(images) and (user_path(images) / "images").is_dir():
+        images = user_path(images) / "images"
+    opened = open_data(
+        images, classes=False, fallback_side=256, value_range=options.value_range, observe=observe
+    )
+    samples = opened.everything()
+    count = scoring.samples or len(samples)
+    if not 4 <= count <= len(samples):
+        raise UserError(f"{name} holds {len(samples)} images, and {max(count, 4)} are needed.")
+    reference, (_, height, width) = _reference(options, opened.shape), opened.shape
+    scorer = Scorer(scoring.updated({"samples": count}), reference, pick_device(options.device), observe)
+    scorer.check()
+    rows = samples.spread(count)
+    if not opened.kept_size:
+        observe(
+            Notice(f"Warning: the images were resized to {height}x{width}, so this is no standard score.")
+        )
+    result = scorer.samples(samples.images(rows[batch]) for batch in batches(count, 128))
+    return result | {"data": reference.name, "size": [height, width]}

@@ -1,1 +1,0 @@
-"""The public functions: arguments, run folders, and files in and out."""

@@ -1,1 +1,0 @@
-"""Scores of fields and of images."""

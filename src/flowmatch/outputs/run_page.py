@@ -1,0 +1,69 @@
+"""The page that tells how a training run turned out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from flowmatch.core.pictures import sheet
+from flowmatch.outputs.charts import Curve, line_chart
+from flowmatch.outputs.pages import render
+
+TRAINING, HELD_OUT = "training", "held-out"
+
+
+def loss_chart(losses: Mapping[str, Curve]) -> Figure:
+    return line_chart(losses, "step", "loss", log=True)
+
+
+@dataclass(frozen=True)
+class Sample:
+    image: Tensor
+    prompt: str
+    neighbour: Tensor
+    distance: float
+    copy: bool
+
+    @property
+    def pair(self) -> Tensor:
+        return sheet(torch.stack([self.image, self.neighbour]), 2, gap=1)
+
+
+@dataclass(frozen=True)
+class RunPage:
+    data: str
+    sampling: str
+    samples: Sequence[Sample]
+    losses: Mapping[str, Curve]
+    times: Sequence[float]
+    psnr: Mapping[str, Tensor]
+    """For each split that has images, their scores (len(times), N)."""
+    settings: Mapping[str, object]
+
+    @property
+    def copies(self) -> int:
+        return sum(sample.copy for sample in self.samples)
+
+    @property
+    def copying(self) -> bool:
+        return self.copies >= max(1, 0.1 * len(self.samples))
+
+    @property
+    def overfitting(self) -> float:
+        """The largest lead in dB of training over held-out images that is neither slight nor chance, or 0."""
+        if HELD_OUT not in self.psnr or len(self.psnr[TRAINING].T) < 2:
+            return 0.0
+        training, held_out = self.psnr[TRAINING], self.psnr[HELD_OUT]
+        gap = training.mean(1) - held_out.mean(1)
+        error = training.std(1) * (1 / training.shape[1] + 1 / held_out.shape[1]) ** 0.5
+        return float(torch.where((gap > 0.5) & (gap > 3 * error), gap, 0).max())
+
+    def html(self) -> str:
+        psnr = {split: (self.times, scores.mean(1).tolist()) for split, scores in self.psnr.items()}
+        charts = {
+            "loss_chart": loss_chart(self.losses),
+            "psnr_chart": line_chart(psnr, "t (0 is noise, 1 is the image)", "PSNR (dB)"),
+        }
+        return render("run.html", {"run": self, **charts})

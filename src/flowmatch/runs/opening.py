@@ -1,0 +1,165 @@
+"""Planning a new run, or checking that a command is the one that a stored run began with."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+from flowmatch.core.errors import UserError, option
+from flowmatch.core.events import Notice
+from flowmatch.core.files import PathLike, digest_of, is_named, user_path
+from flowmatch.data import Data, ImageSet
+from flowmatch.flow import Denoising
+from flowmatch.models import Model
+from flowmatch.nets import Custom, Factory, factory_for
+from flowmatch.options.shared import Load
+from flowmatch.options.training import Train
+from flowmatch.pretrained.checkpoints import SUFFIXES
+from flowmatch.pretrained.loading import load_model, locate_model
+from flowmatch.pretrained.pixnerd.loading import REPOSITORY as PIXNERD
+from flowmatch.runs.folder import DataRecord, RunConfig, RunFolder
+from flowmatch.runs.run import Run
+from flowmatch.runtime.devices import has_native_bfloat16, pick_device
+from flowmatch.runtime.group import ProcessGroup
+from flowmatch.runtime.memory import keep_freed_memory
+from flowmatch.training.data import open_training_data
+from flowmatch.training.planning import make_plan
+from flowmatch.training.request import Request
+from flowmatch.training.setup import TrainingSetup
+
+_NO_CAPTIONS = "A text-to-image model cannot be fine-tuned here: training knows classes, not captions."
+_BUDGET = {"minutes", "steps"}
+
+
+def open_run(options: Train, group: ProcessGroup) -> Run:
+    """All that can be refused is refused here, before the folder is made or changed."""
+    request, folder, observe = Request.of(options), RunFolder(user_path(options.out)), options.observe
+    objective = Denoising(
+        options.weighting or request.weighting, options.times or request.times, request.pairing
+    )
+    factory, device, started = (
+        factory_for(options.network),
+        pick_device(options.device),
+        options.started or 0.0,
+    )
+    keep_freed_memory()
+    stored = group.from_leader(folder.read_config)
+    if stored:
+        _require_same_request(folder, stored, request, objective, options.data)
+    # To resume, the others need only the leader's checkpoint.
+    parent, digest = (
+        _read_parent(folder, stored, options.from_model, factory)
+        if group.is_leader or not stored
+        else (None, None)
+    )
+    fit = stored.data.fit if stored else request.fit or (parent.fit if parent else "crop")
+    fixed_shape = stored.data.shape if stored else parent.shape if parent else None
+    images = open_training_data(options.data, request, device, fit, fixed_shape, observe).limited(
+        request.limit
+    )
+    if len(set(group.gather(images.fingerprint))) > 1:
+        raise UserError(f"{images.name} differs from one machine to another. Give each the same copy.")
+    setup = TrainingSetup(request, images, objective, device, factory, parent, group, options.micro_batch)
+    if stored:
+        _require_same_data(folder, config := stored, images)
+    else:
+        data, plan = DataRecord.of(images, fit), make_plan(setup, started, observe)
+        config = group.broadcast(
+            RunConfig(request=request, parent=digest, objective=objective.profile(), data=data, plan=plan)
+        )
+    plan = config.plan
+    if plan.recipe.precision == "bfloat16" and not (request.precision or has_native_bfloat16(device)):
+        observe(Notice("This device has no native bfloat16, so the run goes on in float32."))
+        plan = plan.updated({"recipe": plan.recipe.updated({"precision": "float32"})})
+    return Run(folder, config, setup, setup.trainer(plan), started)
+
+
+def _require_same_request(
+    folder: RunFolder, stored: RunConfig, request: Request, objective: Denoising, data: Data
+) -> None:
+    before, now = stored.request, request
+    differences = [
+        f"{name.replace('_', '-')} was {_shown(getattr(before, name))} and is now {_shown(value)}"
+        for name, value in now
+        if name not in _BUDGET and value != getattr(before, name)
+    ]
+    if not differences and not np.allclose(objective.profile(), stored.objective, rtol=1e-4):
+        differences.append("the function for its weighting or its times has changed")
+    if differences:
+        raise UserError(
+            f"{folder.path} holds a run with other settings: {'; '.join(differences)}. "
+            f"Repeat its command to resume it, or choose another {option('out')}."
+        )
+    if (before.seconds, before.steps) != (now.seconds, now.steps):
+        path = folder.path.resolve() if folder.path.name in ("", "..") else folder.path
+        # The model brings its own network, unless that is one which only the user can build.
+        kept = {"parameters": None} | (
+            {} if isinstance(stored.plan.architecture, Custom) else {"network": None}
+        )
+        more = (
+            "run: " + Request.checked(dict(now) | kept).command(data, {"from": path, "out": f"{path}-more"})
+            if is_named(data)
+            else f"give from_model={str(path)!r} and another out."
+        )
+        budget = (
+            f"{option('steps')} {before.steps}"
+            if before.seconds is None
+            else f"{option('minutes')} {before.seconds / 60:g}"
+        )
+        raise UserError(
+            f"{folder.path} was planned for {budget}, and a plan cannot change. "
+            f"To train on from its model, {more}"
+        )
+
+
+def _read_parent(
+    folder: RunFolder, stored: RunConfig | None, source: PathLike | None, factory: Factory | None
+) -> tuple[Model | None, str | None]:
+    """The model to fine-tune and its digest. A run with weights of its own no longer needs that model."""
+    if str(source).lower() == PIXNERD.lower():  # Before its download.
+        raise UserError(_NO_CAPTIONS)
+    independent = folder.checkpoints.exist() or folder.model.exists()
+    try:
+        path = None if source is None else locate_model(source)
+    except UserError:
+        if not (stored and stored.parent and independent):
+            raise
+        path = None
+    digest = None if path is None else _digest(path)
+    if stored and digest != stored.parent and (path or not independent):
+        remedy = (
+            f"Leave out {option('from_model')}"
+            if independent or not stored.parent
+            else f"Give {option('from_model')} its first model"
+        )
+        raise UserError(
+            f"{folder.path} began with other weights: {option('from_model')} gives another model. "
+            f"{remedy} to resume it, or choose another {option('out')}."
+        )
+    parent = load_model(Load(path, network=factory, device="cpu")) if path and not independent else None
+    if parent and parent.conditioning.takes_text:
+        raise UserError(_NO_CAPTIONS)
+    if parent and parent.card.role.can_sample:
+        parent.card.role.require_flow()
+    return parent, digest
+
+
+def _digest(path: Path) -> str:
+    """Of a model file, or of the weights in a pretrained model's folder."""
+    weights = sorted(file for file in path.rglob("*") if file.suffix in (*SUFFIXES, ".bin"))
+    return digest_of(path) if path.is_file() else digest_of(*weights)
+
+
+def _require_same_data(folder: RunFolder, stored: RunConfig, data: ImageSet) -> None:
+    before = stored.data
+    if data.fingerprint != before.fingerprint:
+        raise UserError(
+            f"{folder.path} began on other data: {before.name} with {before.train + before.test:,} images, "
+            f"whose contents differ from those of {data.name} with {len(data.train) + len(data.test):,}. "
+            f"Restore that data, or choose another {option('out')} and add {option('from_model')} "
+            f"{shlex.quote(str(folder.path))}."
+        )
+
+
+def _shown(value: object) -> str:
+    return "automatic" if value is None else str(value)

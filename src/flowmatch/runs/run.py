@@ -1,0 +1,122 @@
+"""A training run: its trainer, and what each step leaves in its folder."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+
+from flowmatch.core.errors import UserError, option
+from flowmatch.core.events import Notice, Observer, ignore
+from flowmatch.flow import Flow
+from flowmatch.models import Model, Provenance
+from flowmatch.nets.layers import parameter_count
+from flowmatch.options.training import Train
+from flowmatch.runs.checkpoints import Checkpoint
+from flowmatch.runs.folder import RunConfig, RunFolder
+from flowmatch.runs.log import Log, open_log
+from flowmatch.runs.loop import Consumer, run_steps
+from flowmatch.runs.previews import preview
+from flowmatch.training.setup import TrainingSetup
+from flowmatch.training.trainer import Step, Trainer
+from flowmatch.training.workload import LOG_INTERVAL, Workload
+
+
+@dataclass
+class Run:
+    folder: RunFolder
+    config: RunConfig
+    setup: TrainingSetup
+    trainer: Trainer[Flow]
+    started: float
+    """When the run would have begun, on `time.monotonic`, had it never been stopped."""
+    _unlogged: list[Step] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def model(self) -> Model:
+        """The averaged weights as they are now."""
+        data, plan = self.config.data, self.config.plan
+        training = Provenance(
+            data=data.name,
+            fingerprint=data.fingerprint,
+            fit=data.fit,
+            steps=self.trainer.step,
+            recipe=plan.recipe.model_dump(),
+        )
+        return Model.of(self.trainer.average, self.setup.card(plan)).updated(training=training)
+
+    def restore(self, observe: Observer) -> None:
+        """Only the leader reads the checkpoint, so the others need not see the folder."""
+
+        def read() -> Checkpoint | None:
+            checkpoint = self.folder.checkpoints.read(observe)
+            if checkpoint is None and self.folder.model.exists():
+                raise UserError(
+                    f"{self.folder.path} has lost its checkpoint. To train on from its model, "
+                    f"give it to {option('from_model')}."
+                )
+            return checkpoint
+
+        if checkpoint := self.trainer.group.from_leader(read):
+            self.trainer.restore(checkpoint[0])
+            self.started -= checkpoint[1]
+
+    def finish(self, options: Train) -> None:
+        """Take the steps that are left."""
+        options.observe(Notice(self._description()))
+        if not self.trainer.group.is_leader:
+            return run_steps(self.trainer, [], lambda: None, 0, ignore)
+        try:
+            with open_log(self.folder, self.trainer.step, options.tensorboard) as log:
+                consumers: list[Consumer] = [self._keep_stage, partial(self._log, log, options.previews)]
+                run_steps(self.trainer, consumers, self._save, options.checkpoint_seconds, options.observe)
+        except Exception:
+            if self.trainer.step == 0:
+                self.folder.abandon()
+            raise
+
+    def _keep_stage(self, step: Step) -> None:
+        recipe = self.config.plan.recipe
+        if recipe.ends_stage(step.number) and recipe.stages > 1:
+            path = self.folder.stage(recipe.stages_done(step.number))
+            path.parent.mkdir(exist_ok=True)
+            self.model.save(path)
+
+    def _log(self, log: Log, previews: bool, step: Step) -> None:
+        recipe = self.config.plan.recipe
+        self._unlogged.append(step)
+        if not (recipe.ends_stage(step.number) or step.number % LOG_INTERVAL == 0):
+            return
+        losses = [each.loss for each in self._unlogged if each.loss is not None]
+        values = {"loss": fmean(losses) if losses else None, "learning_rate": step.learning_rate}
+        values |= {"skipped": self.trainer.skipped, "seconds": round(self.seconds, 2)}
+        workload = Workload(recipe.steps, recipe.batch_size)
+        if previews and (step.number == recipe.steps or step.number % workload.preview_interval == 0):
+            values |= preview(self.model, self.setup, workload, self.folder.preview(step.number))
+        log(step.number, values)
+        self._unlogged.clear()
+
+    def _save(self) -> None:
+        # The model goes second: at the last step, it is what marks the training as done.
+        self.folder.checkpoints.write(self.trainer.state(), self.seconds)
+        self.model.save(self.folder.model)
+        if self.trainer.step == self.trainer.schedule.steps:
+            self.folder.checkpoints.previous.unlink(missing_ok=True)
+
+    def _description(self) -> str:
+        data, plan, trainer = self.config.data, self.config.plan, self.trainer
+        (channels, height, width), recipe = data.shape, plan.recipe
+        begin = f"Resuming at step {trainer.step:,}" if trainer.step else "Training"
+        return (
+            f"{begin} on {data.train:,} {'grey' if channels == 1 else 'colour'} {height}x{width} images "
+            f"in {len(data.classes) or 'no'} classes, with {data.test:,} held out.\n"
+            f"Network: {plan.architecture.summary}; {parameter_count(trainer.flow):,} parameters.\n"
+            f"Plan: {recipe.steps:,} steps of {recipe.batch_size} images "
+            f"({recipe.steps * recipe.batch_size / data.train:,.1f} epochs), "
+            f"in {trainer.flow.precision} on {trainer.device}"
+            + (f" and {trainer.group.size - 1} more" if trainer.group.size > 1 else "")
+            + (f", in {trainer.passes} passes a step." if trainer.passes > 1 else ".")
+        )

@@ -1,0 +1,1 @@
+"""The machine: devices, memory, processes and signals."""
