@@ -1,8 +1,8 @@
 """What every format turns its files into."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -52,6 +52,8 @@ class Source:
     parts: list[Part]
     class_names: Sequence[str] = ()  # Of the labels 0, 1, 2...
     sorted_by_class: bool = False  # Then the order says nothing, and the first N would be a poor sample.
+    left_out: Mapping[str, int] = field(default_factory=dict)  # For each reason, a number of files.
+    notes: Sequence[str] = ()  # Sentences on the choices that were made in reading it.
 
 
 _SPLIT_WORDS: dict[str, SplitName] = {
