@@ -1,11 +1,13 @@
 """The formats of DATA. A format is a module that offers what `Format` has, listed in FORMATS."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Protocol
 
 from flowmatch.core.errors import UserError
 from flowmatch.data.formats import arrays, idx, parquet, pictures
 from flowmatch.data.listing import File, list_archive
+from flowmatch.data.reading import Reading
 from flowmatch.data.source import Source
 
 
@@ -22,8 +24,8 @@ class Format(Protocol):
 FORMATS: dict[str, Format] = {"image": pictures, "idx": idx, "Parquet": parquet, "NumPy": arrays}
 
 
-def read_source(name: str, files: list[File], classes: bool, stack: ExitStack) -> tuple[Source, list[str]]:
-    """Read `files` in the format that has the most bytes among them; also return notes on the rest."""
+def read_source(name: str, files: list[File], reading: Reading, stack: ExitStack) -> Source:
+    """Read `files` in the format that has the most bytes among them."""
     files = _with_archives_open(files, stack)
     found = {kind: selected for kind, format in FORMATS.items() if (selected := format.select(files))}
     if not found:
@@ -38,7 +40,7 @@ def read_source(name: str, files: list[File], classes: bool, stack: ExitStack) -
         for other, rest in left_out.items()
         if rest and other != kind
     ]
-    return FORMATS[kind].read(found[kind], files, classes), notes
+    return replace(FORMATS[kind].read(found[kind], files, reading.classes), notes=notes)
 
 
 def _with_archives_open(files: list[File], stack: ExitStack) -> list[File]:
