@@ -23,7 +23,7 @@ def folder(tmp_path, pictures, cache):
     return pictures.write(tmp_path / "set", ["a/1.png", "a/2.png", "b/3.png"])
 
 
-def test_d9_adding_or_changing_a_file_or_the_size_rebuilds(folder, cache, pictures, events):
+def test_adding_or_changing_a_file_or_the_size_rebuilds(folder, cache, pictures, events):
     first = open_data(folder)
     assert open_data(folder, observe=events).fingerprint == first.fingerprint
     assert not events.decoded
@@ -80,6 +80,15 @@ def test_a_killed_build_leaves_nothing_in_the_way(folder, cache, pictures):
         pictures.noise(i).tobytes() for i in range(3)
     }
     assert not list(cache.rglob("*.partial"))
+
+
+def test_a_kill_while_decoding_a_tensor_leaves_nothing(cache):
+    script = (
+        "import os, numpy; from flowmatch.data import open_data;"
+        "open_data(numpy.zeros((9, 8, 8), 'u1'), observe=lambda event: os.kill(os.getpid(), 9))"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert list(cache.iterdir()) == []
 
 
 def test_readers_that_start_together_decode_once(folder, events):

@@ -44,7 +44,7 @@ def oriented(orientation):
     return {"exif": exif}
 
 
-def test_m2_all_256_levels_survive(tmp_path, pictures):
+def test_all_256_levels_survive(tmp_path, pictures):
     ramp = np.arange(256, dtype=np.uint8).reshape(16, 16)
     x = open_data(pictures.write(tmp_path, {"ramp.png": ramp})).train.images(np.array([0]))
     np.testing.assert_allclose(x.flatten(), np.linspace(-1, 1, 256), atol=1e-6)
@@ -52,7 +52,7 @@ def test_m2_all_256_levels_survive(tmp_path, pictures):
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
 @pytest.mark.parametrize("orientation", AS_STORED)
-def test_d1_every_orientation_is_upright_before_cropping(load, pictures, orientation, format):
+def test_every_orientation_is_upright_before_cropping(load, pictures, orientation, format):
     upright = pictures.noise(0, (6, 12, 3))
     stored, save = AS_STORED[orientation](upright), oriented(orientation) | {"lossless": True}
     np.testing.assert_array_equal(load(stored, format, save), upright)
@@ -62,7 +62,7 @@ def test_d1_every_orientation_is_upright_before_cropping(load, pictures, orienta
 
 @pytest.mark.parametrize("format", ["JPEG", "MPO"])
 @pytest.mark.parametrize("orientation", AS_STORED)
-def test_d1_large_photos_are_upright_and_centred_when_drafted(load, orientation, format):
+def test_large_photos_are_upright_and_centred_when_drafted(load, orientation, format):
     upright = QUADRANTS.repeat(201, 0).repeat(301, 1)
     extra = {"save_all": True, "append_images": [Image.new("RGB", (9, 9))]} if format == "MPO" else {}
     result = load(AS_STORED[orientation](upright), format, oriented(orientation) | extra, size=(8, 12))
@@ -70,13 +70,13 @@ def test_d1_large_photos_are_upright_and_centred_when_drafted(load, orientation,
     assert abs(result[1, 5, 0] + result[1, 6, 0] - 255) < 12
 
 
-def test_d1_a_turned_heic_is_upright(pictures):
+def test_a_turned_heic_is_upright(pictures):
     result = pictures.levels(read_image(Path(__file__).with_name("quadrants.heic")))
     assert result.shape == (64, 96, 3)
     assert np.abs(result[16::32, 24::48] - QUADRANTS).max() < 8
 
 
-def test_d2_alpha_is_blended_onto_white(load, pictures):
+def test_alpha_is_blended_onto_white(load, pictures):
     rgba = pictures.noise(0, (8, 8, 4))
     alpha = rgba[..., 3:] / 255
     assert np.abs(load(rgba) - (rgba[..., :3] * alpha + 255 * (1 - alpha))).max() <= 1
@@ -84,7 +84,7 @@ def test_d2_alpha_is_blended_onto_white(load, pictures):
 
 
 @pytest.mark.parametrize("size", [None, 5])
-def test_d2_colour_under_zero_alpha_has_no_effect(load, pictures, size):
+def test_colour_under_zero_alpha_has_no_effect(load, pictures, size):
     one, other = pictures.noise(0, (32, 32, 4)), pictures.noise(1, (32, 32, 4))
     one[::2, :, 3] = other[::2, :, 3] = 0
     other[1::2] = one[1::2]
@@ -93,7 +93,7 @@ def test_d2_colour_under_zero_alpha_has_no_effect(load, pictures, size):
 
 @pytest.mark.parametrize("format", ["PNG", "GIF"])
 @pytest.mark.parametrize("transparent", [False, True])
-def test_d3_a_palette_image_loads_like_its_full_colour_twin(load, pictures, format, transparent):
+def test_a_palette_image_loads_like_its_full_colour_twin(load, pictures, format, transparent):
     indices, palette = pictures.noise(0, (24, 24)) % 16, pictures.noise(1, (16, 3))
     image = Image.fromarray(indices)
     image.putpalette(palette.tobytes())
@@ -108,19 +108,19 @@ def test_d3_a_palette_image_loads_like_its_full_colour_twin(load, pictures, form
 @pytest.mark.parametrize(
     ("format", "dtype"), [("PNG", "<u2"), ("TIFF", "<u2"), ("TIFF", ">u2"), ("PPM", "<u2")]
 )
-def test_d4_a_16_bit_ramp_rises_from_black_to_white(load, format, dtype):
+def test_a_16_bit_ramp_rises_from_black_to_white(load, format, dtype):
     ramp = (np.arange(256) * 257).astype(dtype).reshape(16, 16)
     np.testing.assert_array_equal(load(ramp, format).ravel(), np.arange(256))
 
 
-def test_d4_a_16_bit_colour_key_is_transparent(load):
+def test_a_16_bit_colour_key_is_transparent(load):
     assert load(np.array([[0, 1]], np.uint16), save={"transparency": 1}).ravel().tolist() == [0, 255]
 
 
-def test_d4_float_images_need_a_stated_range(tmp_path, pictures):
+def test_float_images_need_a_stated_range(tmp_path, pictures):
     ramp = np.linspace(-2, 3, 256, dtype=np.float32).reshape(16, 16)
     pictures.write(tmp_path, {"depth.tif": pictures.encode(ramp, "TIFF")})
-    with pytest.raises(UserError, match=r"depth\.tif .* -2 to 3.*--value-range LOW HIGH"):
+    with pytest.raises(UserError, match=r"depth\.tif .* -2 to 3.*value_range="):
         open_data(tmp_path)
     with pytest.raises(UserError, match="far outside 0 to 1"):
         open_data(tmp_path, value_range=(0, 1))
@@ -128,13 +128,13 @@ def test_d4_float_images_need_a_stated_range(tmp_path, pictures):
     np.testing.assert_array_equal(result.ravel(), np.arange(256))
 
 
-def test_d5_a_red_cmyk_jpeg_is_red(load):
+def test_a_red_cmyk_jpeg_is_red(load):
     result = load(Image.new("CMYK", (16, 16), (0, 255, 255, 0)), "JPEG")
     assert result.shape == (16, 16, 3)
     assert np.abs(result - RED).max() <= 2
 
 
-def test_d6_modes_and_sizes_mix_in_one_shape(tmp_path, pictures):
+def test_modes_and_sizes_mix_in_one_shape(tmp_path, pictures):
     sizes = {
         "1": (40, 40),
         "L": (90, 30),
@@ -154,13 +154,13 @@ def test_d6_modes_and_sizes_mix_in_one_shape(tmp_path, pictures):
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])
-def test_d6_shrinking_is_antialiased(load, format):
+def test_shrinking_is_antialiased(load, format):
     stripes = np.tile(np.array([0, 0, 255], np.uint8), (504, 168))
     assert np.abs(load(stripes, format, {"quality": 100}, size=16)[:, 2:-2] - 85).max() <= 2
 
 
 @pytest.mark.parametrize(("fit", "diameter"), [("crop", 32), ("pad", 16)])
-def test_d6_shrinking_keeps_proportions(load, fit, diameter):
+def test_shrinking_keeps_proportions(load, fit, diameter):
     y, x = np.ogrid[-99.5:100, -199.5:200]
     disc = np.where(x**2 + y**2 < 80**2, 0, 255).astype(np.uint8)
     dark = load(disc, size=40, fit=fit)[..., 0] < 128

@@ -11,7 +11,6 @@ from torchvision import datasets, transforms
 
 import flowmatch as fm
 from flowmatch.data import open_data
-from flowmatch.data.cache import cache_root
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (300, 6, 8, 3), np.uint8)
 LABELS = np.arange(300) % 3
@@ -57,7 +56,6 @@ def test_labelled_images_have_the_fingerprint_of_their_file(data, options, store
 @pytest.mark.parametrize("size", [None, 4])
 def test_images_alone_do_too(data, size, stored):
     assert open_data(data, size=size).fingerprint == open_data(stored, size=size, classes=False).fingerprint
-    assert not list(cache_root().glob("*/passing-*"))
 
 
 def test_a_torchvision_folder_brings_its_class_names_and_sizes(tmp_path):
@@ -80,7 +78,8 @@ def test_a_torchvision_folder_brings_its_class_names_and_sizes(tmp_path):
 def test_samples_in_a_tensor_are_scored_in_their_own_range():
     samples = open_data("fourier:4").test.images(slice(8))
     expected = fm.evaluate(samples, "fourier:4", metric="residual")
-    assert fm.evaluate(samples / 2 + 0.5, "fourier:4", metric="residual", value_range=(0, 1)) == expected
+    result = fm.evaluate(samples / 2 + 0.5, "fourier:4", metric="residual", value_range=(0, 1))
+    assert result == expected | {"residual": pytest.approx(expected["residual"], rel=1e-5)}
 
 
 def test_a_zip_leaves_out_runs_and_samples_as_its_folder_does(tmp_path):

@@ -1,5 +1,6 @@
 """Tensors as pictures: for Pillow, and as sheets, PNG files and animations."""
 
+import colorsys
 import io
 import math
 from collections.abc import Mapping, Sequence
@@ -13,25 +14,47 @@ from flowmatch.core.pixels import to_levels
 
 MOST_SHOWN = 256
 
+_BEHIND = 0.2  # The grey behind transparency.
+
 
 def are_images(x: Tensor) -> bool:
-    return x.is_floating_point() and x.ndim in (3, 4) and x.shape[-3] in (1, 3) and x.numel() > 0
+    """Whether it is (C, H, W) or (B, C, H, W). Many channels of a tiny width are channels-last instead."""
+    shaped = x.ndim in (3, 4) and x.numel() > 0 and (x.shape[-3] <= 4 or x.shape[-1] > 4)
+    return shaped and x.is_floating_point()
 
 
-def to_pillow(images: Tensor) -> Image.Image:
-    """An image (C, H, W) in [-1, 1] as a grey or RGB picture, or a batch (B, C, H, W) as one grid.
+def visible(images: Tensor, alpha: bool = True) -> Tensor:
+    """(..., C, H, W) with any number of channels, as opaque grey or colour to look at.
 
-    It undoes `read_image`. For a picture of each image, use `map(to_pillow, images)`.
+    With `alpha`, the last of four channels is opacity, over a grey on which both black and white show.
+    Otherwise each channel has a hue of its own, as in microscopy: two are magenta and green.
+    """
+    channels = images.shape[-3]
+    if channels in (1, 3):
+        return images
+    images = images.clamp(-1, 1)
+    if alpha and channels == 4:
+        opacity = (images[..., 3:, :, :] + 1) / 2
+        return opacity * images[..., :3, :, :] + (1 - opacity) * _BEHIND
+    hues = images.new_tensor([colorsys.hsv_to_rgb((5 / 6 + k / channels) % 1, 1, 1) for k in range(channels)])
+    return torch.einsum("...chw,cr->...rhw", images, hues / hues.sum(0))
+
+
+def to_pillow(images: Tensor, alpha: bool = True) -> Image.Image:
+    """An image (C, H, W) in [-1, 1] as a grey, RGB or RGBA picture, or a batch (B, C, H, W) as one grid.
+
+    It undoes `read_image`. For a picture of each image, use `map(to_pillow, images)`. Other numbers of
+    channels, and four without `alpha`, are each given a hue.
     """
     if not (isinstance(images, Tensor) and are_images(images)):
         given = (
             f"{images.dtype} {tuple(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
         )
         raise UserError(
-            "A picture is made from a tensor of floats, (C, H, W) or (B, C, H, W) with 1 or 3 channels, "
-            f"not from {given}."
+            f"A picture is made from a tensor of floats, (C, H, W) or (B, C, H, W), not from {given}."
         )
     image = images if images.ndim == 3 else sheet(images, columns_for(len(images), 1))
+    image = image if alpha and len(image) == 4 else visible(image, alpha)
     return Image.fromarray(to_levels(image).permute(1, 2, 0).squeeze(-1).cpu().numpy())
 
 
@@ -57,21 +80,25 @@ def columns_for(count: int, prompts: int) -> int:
     return side if prompts > 2 * side + 4 else prompts * max(1, round(side / prompts))
 
 
-def png(image: Tensor | Image.Image, text: Mapping[str, str] | None = None) -> bytes:
-    """The PNG file of an image (C, H, W), with `text` as its metadata."""
-    info = PngImagePlugin.PngInfo()
-    for key, value in (text or {}).items():
-        info.add_text(key, value)
-    file = io.BytesIO()
-    picture = to_pillow(image) if isinstance(image, Tensor) else image
+def png(image: Tensor | Image.Image, text: Mapping[str, str] | None = None, alpha: bool = True) -> bytes:
+    """The 8-bit PNG file of an image (C, H, W), with `text` as its metadata."""
+    info, file = png_text(text or {}), io.BytesIO()
+    picture = to_pillow(image, alpha) if isinstance(image, Tensor) else image
     # Harder compression takes several times as long on a photo, for a file a tenth smaller.
     picture.save(file, "PNG", pnginfo=info, compress_level=1 if picture.width * picture.height > 2**17 else 6)
     return file.getvalue()
 
 
-def gif(frames: Sequence[Tensor], seconds: float = 3.0, hold: float = 1.5) -> bytes:
+def png_text(text: Mapping[str, str]) -> PngImagePlugin.PngInfo:
+    info = PngImagePlugin.PngInfo()
+    for key, value in text.items():
+        info.add_text(key, value)
+    return info
+
+
+def gif(frames: Sequence[Tensor], seconds: float = 3.0, hold: float = 1.5, alpha: bool = True) -> bytes:
     """A looping animation that takes `seconds`, then holds its last frame."""
-    first, *rest = map(to_pillow, frames)
+    first, *rest = (to_pillow(visible(frame, alpha)) for frame in frames)
     durations = [max(20, round(1000 * seconds / len(frames)))] * len(rest) + [round(1000 * hold)]
     file = io.BytesIO()
     first.save(file, "GIF", save_all=True, append_images=rest, duration=durations if rest else 0, loop=0)

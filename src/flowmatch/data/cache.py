@@ -1,9 +1,9 @@
 """Decoded images on disk.
 
-    data-v2/SOURCE/          one per path and way of reading it; holds the lock
+    data-v3/SOURCE/          one per path and way of reading it; holds the lock
         STATE/               one per state of the files; a new one replaces the others
             summary.json
-            3x64x64-crop/    pixels.u8 and index.npz; written under another name, then renamed
+            3x64x64-crop/    pixels.u8 or pixels.f32, and index.npz; written under another name, then renamed
 
 So whatever exists is whole, and only writers need the lock.
 """
@@ -15,28 +15,30 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from uuid import uuid4
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer
 from flowmatch.core.files import PARTIAL_SUFFIX, user_path, write_atomically
+from flowmatch.core.spelling import option
 from flowmatch.data.assembling import Index
 from flowmatch.data.listing import READ_ERRORS, File
 from flowmatch.data.sizes import Fit
 from flowmatch.data.summary import DataSummary, Problem
 
 # Raise it with any change to the layout, or to the pixels, labels or splits that files give.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FOLDER = f"data-v{FORMAT_VERSION}"
 
 Shape = tuple[int, int, int]
-Write = Callable[[np.ndarray], object]
+Assemble = Callable[[Callable[[np.ndarray], object]], tuple[DataSummary, Index]]
 
-_REMEDY = "Set FLOWMATCH_CACHE to a writable folder with room, or choose a smaller --size."
+_REMEDY = f"Set FLOWMATCH_CACHE to a writable folder with room, or choose a smaller {option('size')}."
 
 
 def cache_root() -> Path:
@@ -47,27 +49,46 @@ def cache_root() -> Path:
     return user_cache_path("flowmatch")
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One way in which a source is decoded."""
+
+    shape: Shape
+    fit: Fit
+    deep: bool
+    white: float | None  # Of 16-bit values.
+
+    @property
+    def name(self) -> str:
+        depth = f"-deep{self.white or ''}" if self.deep else ""
+        return f"{'x'.join(map(str, self.shape))}-{self.fit}{depth}"
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.deep else np.uint8)
+
+    @property
+    def file(self) -> str:
+        return "pixels.f32" if self.deep else "pixels.u8"
+
+    def mapped(self, file: Path | IO[bytes], index: Index) -> tuple[np.ndarray, Index]:
+        return np.asarray(np.memmap(file, self.dtype, "r", shape=(len(index.labels), *self.shape))), index
+
+    def require_room(self, count: int, folder: Path) -> None:
+        needed, free = count * math.prod(self.shape) * self.dtype.itemsize, shutil.disk_usage(folder).free
+        if needed > free:
+            raise UserError(
+                f"{count:,} images of {self.shape[1]}x{self.shape[2]} need {needed / 1e9:,.1f} GB, "
+                f"but {cache_root()} has {free / 1e9:,.1f} GB free. {_REMEDY}"
+            )
+
+
 class Cache:
-    """The decoded copies of one source, in `home`, as it is in one `state`."""
+    """The decoded copies of `files`, as they are now and as read with `options`."""
 
-    def __init__(self, home: Path, state: str) -> None:
-        self.home, self.folder = home, home / state
-
-    @staticmethod
-    def of(path: Path, options: object, files: list[File]) -> "Cache":
-        """That of `files`, as they are now and as read with `options`."""
-        home = cache_root() / _FOLDER / cache_key([str(path.resolve()), options])
-        return Cache(home, cache_key([(file.name, file.stamp) for file in files]))
-
-    @staticmethod
-    @contextmanager
-    def passing() -> Iterator["Cache"]:
-        """One for images that cannot be recognised later. What is mapped from it outlives its files."""
-        home = cache_root() / _FOLDER / f"passing-{uuid4().hex}"
-        try:
-            yield Cache(home, "only")
-        finally:
-            shutil.rmtree(home, ignore_errors=True)
+    def __init__(self, path: Path, options: object, files: list[File]) -> None:
+        self.home = cache_root() / _FOLDER / cache_key([str(path.resolve()), options])
+        self.folder = self.home / cache_key([(file.name, file.stamp) for file in files])
 
     def summary(self) -> DataSummary | None:
         try:
@@ -76,24 +97,21 @@ class Cache:
             return None
         return DataSummary(**fields | {"problems": [Problem(**problem) for problem in fields["problems"]]})
 
-    def load(self, shape: Shape, fit: Fit) -> tuple[np.ndarray, Index] | None:
+    def load(self, entry: Entry) -> tuple[np.ndarray, Index] | None:
         """The mapped pixels and their index, or None if they are missing or were damaged since."""
-        entry = self._entry(shape, fit)
         try:
-            with (entry / "index.npz").open("rb") as file, np.load(file) as stored:
+            with (self.folder / entry.name / "index.npz").open("rb") as file, np.load(file) as stored:
                 index = Index(stored["train"], stored["test"], stored["labels"], str(stored["fingerprint"]))
-            pixels = np.memmap(entry / "pixels.u8", np.uint8, "r", shape=(len(index.labels), *shape))
+            return entry.mapped(self.folder / entry.name / entry.file, index)
         except (*READ_ERRORS, KeyError):
             return None
-        return np.asarray(pixels), index
 
     @contextmanager
     def locked(self, observe: Observer) -> Iterator[None]:
         """Become the only writer. The system frees the lock of a process that is killed."""
         from filelock import FileLock, Timeout
 
-        try:
-            self.home.mkdir(parents=True, exist_ok=True)
+        with _writing(self.home):
             lock = FileLock(self.home / "lock")
             try:
                 held = lock.acquire(blocking=False)
@@ -102,46 +120,71 @@ class Cache:
                 held = lock.acquire()
             with held:
                 yield
-        except OSError as error:
-            raise UserError(
-                f"Cannot write to {cache_root()}: {error.strerror or error}. {_REMEDY}"
-            ) from error
 
-    def store(
-        self, shape: Shape, fit: Fit, count: int, assemble: Callable[[Write], tuple[DataSummary, Index]]
-    ) -> DataSummary:
+    def store(self, entry: Entry, count: int, assemble: Assemble) -> DataSummary:
         """Keep the `count` or fewer images that `assemble` writes. The caller holds the lock."""
-        entry, partial = self._entry(shape, fit), self.home / PARTIAL_SUFFIX
-        for stale in [
-            entry,
-            *(path for path in self.home.iterdir() if path.is_dir() and path != self.folder),
-        ]:
+        self.discard(entry)
+        for stale in [path for path in self.home.iterdir() if path.is_dir() and path != self.folder]:
             shutil.rmtree(stale, ignore_errors=True)
-        needed, free = count * math.prod(shape), shutil.disk_usage(self.home).free
-        if needed > free:
-            raise UserError(
-                f"{count:,} images of {shape[1]}x{shape[2]} need {needed / 1e9:,.1f} GB, "
-                f"but {cache_root()} has {free / 1e9:,.1f} GB free. {_REMEDY}"
-            )
-        partial.mkdir()
+        entry.require_room(count, self.home)
+        (partial := self.home / PARTIAL_SUFFIX).mkdir()
         try:
-            with (partial / "pixels.u8").open("wb") as file:
-                summary, index = assemble(lambda levels: file.write(levels.data))
+            with (partial / entry.file).open("wb") as file:
+                summary, index = assemble(lambda pixels: file.write(pixels.data))
                 file.flush()
                 os.fsync(file.fileno())
             np.savez(partial / "index.npz", **vars(index))
             self.folder.mkdir(exist_ok=True)
             write_atomically(self.folder / "summary.json", json.dumps(asdict(summary)).encode())
-            partial.rename(entry)
+            partial.rename(self.folder / entry.name)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         return summary
 
-    def discard(self, shape: Shape, fit: Fit) -> None:
-        shutil.rmtree(self._entry(shape, fit), ignore_errors=True)
+    def discard(self, entry: Entry) -> None:
+        shutil.rmtree(self.folder / entry.name, ignore_errors=True)
 
-    def _entry(self, shape: Shape, fit: Fit) -> Path:
-        return self.folder / f"{'x'.join(map(str, shape))}-{fit}"
+
+class PassingCache:
+    """As `Cache`, for images that cannot be recognised later.
+
+    Its file has no name, so the system frees it when the pixels are dropped or the process is killed.
+    """
+
+    def __init__(self) -> None:
+        self._summary: DataSummary | None = None
+        self._entries: dict[Entry, tuple[np.ndarray, Index]] = {}
+
+    def summary(self) -> DataSummary | None:
+        return self._summary
+
+    def load(self, entry: Entry) -> tuple[np.ndarray, Index] | None:
+        return self._entries.get(entry)
+
+    @contextmanager
+    def locked(self, observe: Observer) -> Iterator[None]:
+        with _writing(cache_root()):
+            yield
+
+    def store(self, entry: Entry, count: int, assemble: Assemble) -> DataSummary:
+        entry.require_room(count, cache_root())
+        with TemporaryFile(dir=cache_root()) as file:
+            self._summary, index = assemble(lambda pixels: file.write(pixels.data))
+            file.flush()
+            self._entries[entry] = entry.mapped(file, index)
+        return self._summary
+
+    def discard(self, entry: Entry) -> None:
+        del self._entries[entry]
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write to {cache_root()}: {error.strerror or error}. {_REMEDY}") from error
 
 
 def cache_key(value: object) -> str:

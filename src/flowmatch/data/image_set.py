@@ -1,6 +1,6 @@
 """Decoded images, ready for training and scoring."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from flowmatch.core.errors import UserError
 from flowmatch.core.pixels import from_levels
 from flowmatch.core.randomness import stream
+from flowmatch.data.levels import PixelFormat
 from flowmatch.data.summary import Problem
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class ImageSet:
     problems: tuple[Problem, ...] = ()
     kept_size: bool = True  # Whether every image had this size already.
     generator: "Generator | None" = None  # What is known exactly about generated data.
+    pixel_format: PixelFormat = field(default_factory=PixelFormat)
 
     @property
     def in_range(self) -> bool:

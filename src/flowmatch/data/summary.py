@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain, repeat
 from statistics import median_high
+from typing import Any
+
+from flowmatch.data.levels import PixelFormat
 
 _SIZES_SHOWN = 5
 
@@ -19,25 +22,25 @@ class Problem:
 
 @dataclass(frozen=True)
 class Shapes:
-    """The images' own channels and upright sizes, before any conversion."""
+    """The images' own channels, upright sizes and values, before any conversion."""
 
-    channels: int
+    channels: int  # With alpha, if most of the images are cut-outs.
     sizes: dict[str, int]  # The most common ones, as "HxW".
     distinct_sizes: int
     median_side: int  # Of each image's shorter side.
+    pixel_format: dict[str, Any]  # A PixelFormat's fields, so that a summary is plain JSON.
 
     @staticmethod
-    def of(counts: Mapping[tuple[int, int], int], channels: int) -> "Shapes":
+    def of(counts: Mapping[tuple[int, int], int], channels: int, pixel_format: PixelFormat) -> "Shapes":
         common = Counter(counts).most_common(_SIZES_SHOWN)
         median = median_high(chain.from_iterable(repeat(min(size), count) for size, count in counts.items()))
-        return Shapes(
-            channels, {f"{height}x{width}": count for (height, width), count in common}, len(counts), median
-        )
+        sizes = {f"{height}x{width}": count for (height, width), count in common}
+        return Shapes(channels, sizes, len(counts), median, pixel_format.model_dump())
 
 
 @dataclass(frozen=True)
 class DataSummary(Shapes):
-    """The facts that `flowmatch info DATA` shows. Counts leave out the problems."""
+    """The facts that `flowmatch info DATA` shows. Counts leave out the problems and the repeats."""
 
     name: str
     images: int  # train + test + unused
@@ -48,4 +51,5 @@ class DataSummary(Shapes):
     classes: list[str]
     images_per_class: dict[str, int]  # Over train and test.
     problems: list[Problem]
-    notes: list[str]  # Sentences on what was left out by rule rather than by damage.
+    left_out: dict[str, int]  # For each reason, a number of files or images.
+    notes: list[str]  # Sentences on the choices made in reading. They may hold `option` marks.

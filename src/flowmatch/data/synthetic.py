@@ -15,6 +15,7 @@ from flowmatch.core.errors import UserError
 from flowmatch.core.randomness import stream
 from flowmatch.core.settings import Settings
 from flowmatch.data.image_set import ImageSet, Split
+from flowmatch.data.levels import PixelFormat
 from flowmatch.data.summary import DataSummary, Shapes
 
 HELD_OUT = 1000
@@ -129,7 +130,7 @@ def summarise(name: str, generator: Generator) -> DataSummary:
     channels, height, width = generator.shape
     total = HELD_OUT + generator.count
     return DataSummary(
-        **vars(Shapes.of({(height, width): total}, channels)),
+        **vars(Shapes.of({(height, width): total}, channels, PixelFormat())),
         name=name,
         images=total,
         train=generator.count,
@@ -139,5 +140,6 @@ def summarise(name: str, generator: Generator) -> DataSummary:
         classes=[],
         images_per_class={},
         problems=[],
+        left_out={},
         notes=[f"Generated with {generator}."],
     )
