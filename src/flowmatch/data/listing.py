@@ -1,26 +1,47 @@
-"""The files of a folder or an archive, named and ordered alike on every system."""
+"""The files of a folder, named and ordered alike on every system."""
 
+import lzma
 import os
+import re
+import tarfile
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from flowmatch.core.errors import UserError
-from flowmatch.core.files import METRICS_FILE, RESULTS_MARKER
-from flowmatch.data.limits import MAX_UNPACKED_BYTES
+from flowmatch.core.files import CONFIG_FILE, METRICS_FILE, MODEL_FILE, RESULTS_MARKER
+from flowmatch.data.decoding import picture_suffixes
 
 # zipfile raises RuntimeError for passwords and unknown compression, and ValueError for damaged names.
-READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tarfile.TarError,
+    lzma.LZMAError,
+)
+
+MANIFEST = ".flowmatch-files"
+"""It names what a command wrote beside its `images/`."""
+MARKERS = (RESULTS_MARKER, MANIFEST)
+"""The only hidden files that are listed, since they tell flowmatch's output from the user's pictures."""
+SERVER_FOLDER = re.compile(
+    r"[#@~](recycle|snapshots?|recently-snapshot|sharebin|sharesnap|tmp|transcode|__thumb)|recycle[rd]"
+    r"|recycle[ _]?bin|lost\+found|system volume information|network trash folder|temporary items",
+    re.IGNORECASE,
+)
+"""The bins and snapshots that file servers and disks add to a shared folder."""
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-_MARKERS = (METRICS_FILE, RESULTS_MARKER)
-_UTF8_FLAG = 0x800
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +55,11 @@ class File:
     @property
     def suffix(self) -> str:
         return "." + self.name.rpartition(".")[2].lower() if "." in self.name else ""
+
+    @property
+    def stem(self) -> str:
+        """The base name without its last suffix."""
+        return self.basename.rpartition(".")[0] or self.basename
 
     @property
     def folder(self) -> str:
@@ -51,37 +77,13 @@ def list_files(path: Path, skip: Path) -> list[File]:
     return sorted(_walk(str(path), "", {path.resolve(), skip.resolve()}), key=lambda file: file.name)
 
 
-def list_archive(archive: File, stack: ExitStack, prefix: str = "") -> list[File]:
-    """The visible members of a zip, open until `stack` closes. Their names never become paths on disk."""
-    with reading(archive):
-        opened = zipfile.ZipFile(stack.enter_context(archive.open()))
-    if sum(member.file_size for member in opened.infolist()) > MAX_UNPACKED_BYTES:
-        raise UserError(
-            f"{archive.name} unpacks past the limit of {MAX_UNPACKED_BYTES // 2**40} TiB. Use a part of it."
-        )
-    files, results = [], set()
-    for member in opened.infolist():
-        # macOS and Linux write UTF-8 names without the flag that says so.
-        raw = member.orig_filename.encode("utf-8" if member.flag_bits & _UTF8_FLAG else "cp437")
-        path = readable_name(raw.replace(b"\\", b"/"))
-        names = [name for name in path.split("/") if name not in ("", ".")]
-        if names[1:] and names[-1] in _MARKERS:
-            results.add(prefix + "/".join(names[:-1]) + "/")
-        if names and not path.endswith("/") and not any(map(_hidden, names)):
-            name = prefix + "/".join(names)
-            files.append(File(name, member.file_size, partial(opened.open, member), archived=True))
-    # As in a folder, runs and samples are left out, unless they are what was zipped.
-    left_out = tuple(folder for folder in results if not all(file.name.startswith(folder) for file in files))
-    return sorted((file for file in files if not file.name.startswith(left_out)), key=lambda file: file.name)
-
-
 def readable_name(name: str | bytes) -> str:
     """`name` as printable text, with accents composed: macOS stores them as separate characters."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 @contextmanager
-def reading(file: File, *errors: type[Exception]) -> Iterator[None]:
+def reported(file: File, *errors: type[Exception]) -> Iterator[None]:
     """Report a failure to read a file that holds many images, and so is not skipped like a single one."""
     errors += READ_ERRORS
     try:
@@ -95,8 +97,14 @@ def reading(file: File, *errors: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+def is_hidden(name: str) -> bool:
+    return name not in MARKERS and (name.startswith(".") or name.lower() in _SYSTEM_NAMES)
+
+
+def is_workspace(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is one that flowmatch fills at every depth, as a run or a study."""
+    run = CONFIG_FILE in names and ("previews" in names or MODEL_FILE in names or ".lock" in names)
+    return run or (RESULTS_MARKER in names and MANIFEST not in names)
 
 
 def _walk(folder: str, prefix: str, ancestors: set[Path]) -> Iterator[File]:
@@ -105,13 +113,17 @@ def _walk(folder: str, prefix: str, ancestors: set[Path]) -> Iterator[File]:
         with os.scandir(folder) as scan:
             entries = list(scan)
     except OSError as error:
+        if any(map(SERVER_FOLDER.fullmatch, prefix.split("/"))):
+            return  # Often only an administrator may read these.
         raise UserError(
             f"Cannot list {folder}: {error.strerror}. Make it readable or move it away."
         ) from error
-    if prefix and any(entry.name in _MARKERS for entry in entries):
-        return  # Previews and samples are not training images.
+    names = {entry.name for entry in entries}
+    ours = prefix and names & {METRICS_FILE, RESULTS_MARKER} and is_workspace(names)
+    if ours and not any(name.lower().endswith(tuple(picture_suffixes())) for name in names):
+        return  # A run changes as it trains, and each change to the listing would decode the set again.
     for entry in entries:
-        if _hidden(entry.name):
+        if is_hidden(entry.name):
             continue
         name = prefix + readable_name(entry.name)
         if os.path.isdir(entry):  # noqa: PTH112 - unlike entry.is_dir(), it is false for a looping link.

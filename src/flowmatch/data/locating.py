@@ -8,6 +8,7 @@ from flowmatch.core import hub
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Notice, Observer
 from flowmatch.core.files import user_path
+from flowmatch.data.hub_sets import fetch
 from flowmatch.data.listing import readable_name
 
 _BUNDLED = {"mnist-5k": Path(__file__).parents[1] / "bundled" / "mnist-5k.npz"}
@@ -35,13 +36,11 @@ def locate(source: str | os.PathLike[str], observe: Observer) -> tuple[str, Path
     if name in _ON_THE_HUB:
         repo_id, patterns = _ON_THE_HUB[name]
         observe(Notice(f"Using {repo_id} from the Hugging Face Hub; it is downloaded once."))
-        return name, hub.download(repo_id, kind="dataset", patterns=patterns)
-    if isinstance(source, str) and hub.looks_like_hub_id(text):
-        # Repositories often hold their images twice, and Parquet is the quicker copy to fetch.
-        folder = hub.download(text, kind="dataset", patterns=["*.parquet"])
-        if all(file.name == "metadata.parquet" for file in folder.rglob("*.parquet")):
-            folder = hub.download(text, kind="dataset", patterns=["*"])
-        return text, folder
+        return name, fetch(repo_id, observe, patterns=patterns)
+    repo_id, _, configuration = text.partition(":")
+    if isinstance(source, str) and hub.looks_like_hub_id(repo_id):
+        hub.announce(repo_id, observe)
+        return text, fetch(repo_id, observe, configuration=configuration.strip("/"))
     close = get_close_matches(name, BUILT_IN_NAMES, n=1, cutoff=0.75)
     raise UserError(
         f"There is no file or folder {text!r}. "

@@ -8,13 +8,17 @@ from typing import Literal
 import numpy as np
 
 from flowmatch.core.errors import UserError
+from flowmatch.core.spelling import option
 from flowmatch.data.listing import File
+from flowmatch.data.reading import Reading
 
 CHUNK_BYTES = 2**22
 CHUNK_IMAGES = 256
 IMAGE_KEYS = ("image", "img")
 LABEL_KEYS = ("label", "labels", "fine_label", "class", "category", "target")
 """The names of columns, and the keys of items."""
+
+USED = "used"
 
 SplitName = Literal["train", "validation", "test", "other"]
 Label = int | str | None
@@ -54,6 +58,8 @@ class Source:
     sorted_by_class: bool = False  # Then the order says nothing, and the first N would be a poor sample.
     left_out: Mapping[str, int] = field(default_factory=dict)  # For each reason, a number of files.
     notes: Sequence[str] = ()  # Sentences on the choices that were made in reading it.
+    fates: Mapping[str, str] = field(default_factory=dict)
+    """By name, the files that a format used for labels (USED) or passed over (the reason)."""
 
 
 _SPLIT_WORDS: dict[str, SplitName] = {
@@ -70,6 +76,16 @@ def split_of(name: str, default: SplitName = "train") -> SplitName:
     return _SPLIT_WORDS[words[-1].lower()] if words else default
 
 
+def refuse_labels(reading: Reading, cause: str) -> None:
+    """For a source that offers no choice of labels."""
+    if reading.labels is not None:
+        raise UserError(f"{option('labels', reading.labels)} has nothing to choose: {cause}. Leave it out.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def as_labels(values: Sequence[object], name: str) -> list[Label]:
     """Class numbers or names. Negative numbers, NaN and empty names mean that an image has no class."""
 
@@ -82,7 +98,7 @@ def as_labels(values: Sequence[object], name: str) -> list[Label]:
             return int(value) if 0 <= value < 2**63 else None
         raise UserError(
             f"{name} has the label {value!r}, which is neither a whole number nor a name. "
-            "Use --no-classes to ignore the labels."
+            f"Use {option('classes', False)} to ignore the labels."
         )
 
     labels = {value: label(value) for value in set(values)}

@@ -11,8 +11,9 @@ import numpy as np
 
 from flowmatch.core.errors import UserError
 from flowmatch.data.formats.stored_array import StoredArray
-from flowmatch.data.listing import File, reading
-from flowmatch.data.source import Source, split_of
+from flowmatch.data.listing import File, reported
+from flowmatch.data.reading import Reading
+from flowmatch.data.source import USED, Source, refuse_labels, split_of
 
 DESCRIPTION = "idx files"
 
@@ -25,17 +26,20 @@ def select(files: list[File]) -> list[File]:
     return list(_by_prefix(files, "images").values())
 
 
-def read(selected: list[File], files: list[File], classes: bool) -> Source:
+def read(selected: list[File], files: list[File], reading: Reading) -> Source:
+    refuse_labels(reading, "idx files have one set of labels")
     if len({split_of(file.name) for file in selected}) < len(selected):
         names = ", ".join(file.name for file in selected[:4])
         raise UserError(f"Found several sets of idx files: {names}. Give a folder that holds one set.")
-    labels = _by_prefix(files, "labels") if classes else {}
-    return Source(
-        [
-            _array(file).as_part(_array(labels[prefix]) if prefix in labels else None)
-            for prefix, file in _by_prefix(selected, "images").items()
-        ]
-    )
+    labels = _by_prefix(files, "labels") if reading.classes else {}
+    images = _by_prefix(selected, "images")
+    parts = [
+        _array(file).as_part(_array(labels[prefix]) if prefix in labels else None)
+        for prefix, file in images.items()
+    ]
+    used = [*images.values(), *(labels[prefix] for prefix in images if prefix in labels)]
+    spare = {file.name: "spare idx files" for file in files if _NAME.fullmatch(file.basename)}
+    return Source(parts, fates=spare | {file.name: USED for file in used})
 
 
 def _by_prefix(files: list[File], role: str) -> dict[str, File]:
@@ -52,7 +56,7 @@ def _by_prefix(files: list[File], role: str) -> dict[str, File]:
 def _array(file: File) -> StoredArray:
     if file.suffix == ".gz":
         file = _gunzipped(file)
-    with reading(file, struct.error), file.open() as stream:
+    with reported(file, struct.error), file.open() as stream:
         zero, kind, rank = struct.unpack(">HBB", stream.read(4))
         if zero or kind not in _TYPES:
             raise OSError("it does not start like an idx file")

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowmatch.core.errors import UserError
+from flowmatch.core.spelling import option
 from flowmatch.data.layouts import channels_last, is_image_set
 from flowmatch.data.limits import MAX_IMAGE_BYTES, MAX_IMAGES, MAX_PIXELS
-from flowmatch.data.listing import File, reading
+from flowmatch.data.listing import File, reported
 from flowmatch.data.source import CHUNK_BYTES, Label, Part, Rows, as_labels, split_of
 
 
@@ -27,7 +28,7 @@ class StoredArray:
         if self.dtype.kind not in "buif" or not is_image_set(self.shape):
             raise UserError(
                 f"{self.file.name} holds {self.dtype.name} of shape {self.shape}, which are not images. "
-                "Save numbers shaped (N, H, W), (N, H, W, C) or (N, C, H, W), with 1, 3 or 4 channels."
+                "Save numbers shaped (N, H, W), (N, H, W, C) or (N, C, H, W)."
             )
         count = self.shape[0]
         return Part(split_of(self.file.name), count, self._images, labels._labels(count) if labels else None)
@@ -50,7 +51,7 @@ class StoredArray:
         count, *rest = self.shape
         row_bytes = math.prod(rest) * self.dtype.itemsize
         step = max(1, count if self.column_major else CHUNK_BYTES // max(1, row_bytes))
-        with reading(self.file), self.file.open() as stream:
+        with reported(self.file), self.file.open() as stream:
             stream.seek(self.offset)
             for start in range(0, count, step):
                 rows = min(step, count - start)
@@ -69,7 +70,7 @@ class StoredArray:
     def _labels(self, count: int) -> list[Label]:
         """One label per image, from a vector, a column or one-hot rows."""
         self._check_claims()
-        remedy = "Save one number or string per image, or use --no-classes."
+        remedy = f"Save one number or string per image, or use {option('classes', False)}."
         if self.dtype.kind not in "buifSU" or len(self.shape) not in (1, 2) or self.shape[0] != count:
             raise UserError(
                 f"{self.file.name} holds {self.dtype.name} labels of shape {self.shape} "
