@@ -75,3 +75,9 @@ def test_labels_that_could_have_no_effect_are_refused(pictures, read):
     for source, classes in [("fourier:4", True), (pictures.noise(0, (3, 8, 8)), True), ("mnist-5k", False)]:
         with pytest.raises(UserError, match="`labels`"):
             read(source, labels="leaf", classes=classes)
+
+
+def test_a_lone_image_that_its_hash_would_hold_out_is_trained(pictures):
+    held_out = pictures.levels(open_data(pictures.noise(0, (100, 6, 6))).test)[0].astype(np.uint8)
+    data = open_data([(held_out, "lone"), (np.zeros_like(held_out), "other")])
+    assert (sorted(data.train.labels), len(data.test)) == ([0, 1], 0)

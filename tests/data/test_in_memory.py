@@ -87,7 +87,7 @@ def test_a_zip_leaves_out_runs_and_samples_as_its_folder_does(tmp_path):
     Image.fromarray(LEVELS[0]).save(tmp_path / "photos/a/0.png")
     fm.train(tmp_path / "photos", tmp_path / "photos/runs/one", steps=1, report=False)
     fm.sample("digits", count=2, steps=1, out=tmp_path / "photos/samples")
-    for folder, count in [("photos", 1), ("photos/samples", 3)]:
+    for folder, count in [("photos", 1), ("photos/samples", 2)]:
         zipped = shutil.make_archive(tmp_path / str(count), "zip", tmp_path, folder)
         assert fm.info(zipped)["images"] == fm.info(tmp_path / folder)["images"] == count
 

@@ -328,7 +328,7 @@ def test_a_mask_marks_white_or_strokes_or_an_erased_hole(file_of, pictures, rows
     masks += [np.dstack([photo, 255 - white]), np.dstack([photo // 4, 255 - white])]
     masks += [
         np.dstack([black, 255 - white]),
-        np.dstack([(photo[..., 0] > 127) * np.uint8(255), 255 - white]),
+        np.dstack([(photo[..., [0, 0, 0]] > 127) * np.uint8(255), 255 - white]),
     ]
     masks += [np.dstack([black, white]), np.dstack([white, 0 * white, 0 * white, white])]
     for mask in masks:

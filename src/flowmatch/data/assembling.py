@@ -157,7 +157,10 @@ class Assembler:
 
     def _split(self, tally: Tally, offered: int, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of each split, given that the first `offered` are outside the source's own test split."""
-        hashes, identities = np.frombuffer(tally.hashes, ">u8"), np.frombuffer(tally.identities, "u8")
+        hashes, identities = (
+            np.frombuffer(tally.hashes, ">u8").astype("u8"),
+            np.frombuffer(tally.identities, "u8"),
+        )
         rows = np.argsort(hashes, kind="stable") if self.source.sorted_by_class else np.arange(len(labels))
         held_out = np.arange(len(labels)) >= offered if self.test else hashes % HELD_OUT_ONE_IN == 0
         if held_out.all():

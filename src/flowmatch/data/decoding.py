@@ -1,8 +1,9 @@
 """From one image file to its pixels."""
 
-import hashlib
 import io
 import re
+import struct
+import zlib
 from functools import cache
 from typing import IO, NamedTuple
 
@@ -113,9 +114,8 @@ def from_pillow(image: Image.Image) -> Image.Image | Numbers:
 
 
 def identity_of(values: bytes | memoryview, size: tuple[int, ...]) -> bytes:
-    digest = hashlib.sha256(values)
-    digest.update(b"%dx%d" % size[:2])
-    return digest.digest()[:8]
+    """Eight bytes. Two checksums are several times quicker than a hash, and a clash loses one test image."""
+    return struct.pack("II", zlib.crc32(values, size[0]), zlib.adler32(values, size[1]))
 
 
 class _Loaded(NamedTuple):

@@ -1,6 +1,7 @@
 """The files that Pillow would drop to 8 bits or refuse: 16-bit colour PNGs, and TIFFs of numbers."""
 
 import io
+import logging
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -9,6 +10,10 @@ from flowmatch.data.conforming import Numbers
 from flowmatch.data.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+# Both would print warnings, without naming the file, about images that decode well. Damage still raises.
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 def is_deep_colour_png(content: bytes) -> bool:

@@ -113,7 +113,7 @@ class Scanner:
                 tally.sizes[decoded.size] += 1
                 tally.traits += decoded.traits
                 tally.readable.append(True)
-                tally.hashes += _hash(content)
+                tally.hashes += _hash(content) if self.hashed else b""
                 tally.identities += decoded.identity
         return np.array(images)
 
