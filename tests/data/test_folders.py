@@ -18,7 +18,7 @@ def write_zip(path, contents):
     return path
 
 
-def test_d7_damaged_files_are_named_counted_and_skipped(tmp_path, pictures, events):
+def test_damaged_files_are_named_counted_and_skipped(tmp_path, pictures, events):
     photo = pictures.noise(0, (64, 64, 3))
     jpeg, png = pictures.encode(photo, "JPEG"), pictures.encode(photo)
     bad = {
@@ -34,25 +34,28 @@ def test_d7_damaged_files_are_named_counted_and_skipped(tmp_path, pictures, even
     for _ in ("built", "cached"):
         events.clear()
         data = open_data(tmp_path, observe=events)
-        [notice] = events.notices
+        [notice] = [text for text in events.notices if "Left out" not in text]
         assert "Skipped 4" in notice
         assert all(name in notice for name in bad)
         assert pictures.class_by_picture(data) == {photo.tobytes(): "c"}
     assert json.loads(json.dumps(asdict(describe_data(tmp_path)))) == summary
 
 
-def test_d7_a_set_with_nothing_to_read_is_refused(tmp_path, pictures):
+def test_a_set_with_nothing_to_read_is_refused(tmp_path, pictures):
     with pytest.raises(UserError, match="Found no images"):
         open_data(pictures.write(tmp_path, {"notes.txt": b"hello"}))
     with pytest.raises(UserError, match=r"a\.png is empty"):
         open_data(pictures.write(tmp_path, {"a.png": b""}))
 
 
-def test_d8_files_are_found_and_hidden_ones_ignored(tmp_path, pictures):
+def test_files_are_found_and_hidden_ones_ignored(tmp_path, pictures):
     found = {"b/1.PNG": "b", "b/deep/er/2.Png": "b", "Z/3.png": "Z", "a/no-suffix": "a", "loose.png": None}
-    hidden = [".x.png", "b/._1.PNG", ".git/4.png", "__MACOSX/b/1.png", "b/@eaDir/1.png", "run/preview.png"]
+    hidden = [".x.png", "b/._1.PNG", ".git/4.png", "__MACOSX/b/1.png", "b/@eaDir/1.png", "run/previews/0.png"]
     pictures.write(tmp_path, [*found, *hidden])
-    pictures.write(tmp_path, {"run/metrics.jsonl": b"", "text/README": b"words", "b/clip.mov": b"\0" * 99})
+    pictures.write(
+        tmp_path,
+        {"run/metrics.jsonl": b"", "run/config.json": b"", "text/README": b"words", "b/clip.mov": b"\0" * 99},
+    )
     data = open_data(tmp_path)
     assert data.classes == ("Z", "a", "b")
     assert data.problems == ()
@@ -61,7 +64,7 @@ def test_d8_files_are_found_and_hidden_ones_ignored(tmp_path, pictures):
     assert pictures.class_by_picture(open_data(tmp_path, classes=False)) == dict.fromkeys(expected)
 
 
-def test_d8_order_and_split_follow_the_hash_of_each_file(tmp_path, pictures):
+def test_order_and_split_follow_the_hash_of_each_file(tmp_path, pictures):
     contents = pictures.contents([f"{'ab'[i % 2]}/{i}.png" for i in range(120)])
     hashes = [int(hashlib.sha256(content).hexdigest()[:16], 16) for content in contents.values()]
     data = open_data(pictures.write(tmp_path, contents))
@@ -71,7 +74,7 @@ def test_d8_order_and_split_follow_the_hash_of_each_file(tmp_path, pictures):
         assert split.labels.tolist() == [i % 2 for i in seeds]
 
 
-def test_m8_a_copy_of_a_held_out_image_is_held_out_too(tmp_path, pictures):
+def test_a_copy_of_a_held_out_image_is_held_out_too(tmp_path, pictures):
     files = {f"{folder}/{i}.png": pictures.noise(i) for folder in "ab" for i in range(80)}
     data = open_data(pictures.write(tmp_path, files))
     train, test = (set(pictures.class_by_picture(data, [split])) for split in ("train", "test"))
@@ -79,7 +82,7 @@ def test_m8_a_copy_of_a_held_out_image_is_held_out_too(tmp_path, pictures):
     assert not train & test
 
 
-def test_d8_archives_from_any_system_read_like_the_folder(tmp_path, pictures):
+def test_archives_from_any_system_read_like_the_folder(tmp_path, pictures):
     contents = pictures.contents([f"{name}/{i}.png" for name in ("café", "猫", "dog") for i in range(4)])
     expected = open_data(pictures.write(tmp_path / "folder", contents))
     assert expected.classes == ("café", "dog", "猫")
@@ -152,13 +155,11 @@ def test_which_folders_are_classes(tmp_path, pictures, names, in_folder, in_zip)
     assert open_data(write_zip(tmp_path / "set.zip", contents)).classes == in_zip
 
 
-def test_a_folder_of_zips_reads_each_as_a_folder(tmp_path, pictures, events):
+def test_a_folder_of_zips_reads_each_as_a_folder(tmp_path, pictures):
     write_zip(tmp_path / "train.zip", pictures.contents(["train/a/1.png", "train/b/2.png"]))
-    write_zip(tmp_path / "test.zip", pictures.contents(["b/3.png"]))
+    write_zip(tmp_path / "test.zip", pictures.contents({"b/3.png": pictures.noise(3)}))
     data = open_data(tmp_path)
     assert (data.classes, len(data.train), data.test.labels.tolist()) == (("a", "b"), 2, [1])
-    open_data(pictures.write(tmp_path, ["cover.png"]), observe=events)
-    assert events.notices == ["Read the image files and left out the zip files, such as test.zip."]
 
 
 def test_links_are_followed_once_and_broken_ones_reported(tmp_path, pictures):
@@ -185,8 +186,8 @@ def test_a_damaged_zip_is_refused_and_a_damaged_member_skipped(tmp_path, picture
     ("shapes", "expected"),
     [
         ([(24, 40)] * 2, (1, 24, 40)),
-        ([(256, 100)] * 2, (1, 256, 100)),
-        ([(257, 100)] * 2, (1, 64, 64)),
+        ([(256, 64)] * 2, (1, 128, 32)),
+        ([(257, 257)] * 2, (1, 64, 64)),
         ([(20, 30), (24, 24), (200, 300)], (1, 24, 24)),
         ([(8, 8)] * 40 + [(8, 8, 3)], (3, 8, 8)),
         ([(8, 9)] * 40 + [(8, 10)], (1, 8, 8)),

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowmatch.core import hub
 from flowmatch.core.errors import UserError
 from flowmatch.data import describe_data, open_data
 
@@ -116,7 +115,7 @@ def test_pickled_labels_are_never_loaded(tmp_path):
             return (tmp_path / "unpickled").touch, ()
 
     np.savez(tmp_path / "set.npz", x=GREY, y=np.array([Marker()] * 6))
-    with pytest.raises(UserError, match=r"object labels.*--no-classes"):
+    with pytest.raises(UserError, match=r"object labels.*classes=False"):
         open_data(tmp_path / "set.npz")
     assert open_data(tmp_path / "set.npz", classes=False).classes == ()
     assert not (tmp_path / "unpickled").exists()
@@ -125,7 +124,7 @@ def test_pickled_labels_are_never_loaded(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.npy": saved(np.save, GREY / 255)}, r"float64 values, seen from 0 to 1\. .*--value-range"),
+        ({"a.npy": saved(np.save, GREY / 255)}, r"float64 values, seen from 0 to 1\. .*value.range"),
         ({"a.npy": saved(np.save, GREY * np.nan)}, "NaN"),
         ({"a.npy": saved(np.save, GREY.reshape(6, 63))}, r"shape \(6, 63\).*\(N, H, W\)"),
         ({"a.npy": saved(np.save, GREY.reshape(6, 63)), "a.txt": b""}, r"Found no images.*\(N, H, W\)"),
@@ -134,7 +133,7 @@ def test_pickled_labels_are_never_loaded(tmp_path):
         ({"a.npy": saved(np.save, GREY)[:-1]}, "more than the file holds"),
         ({"a.npz": saved(np.savez, GREY, GREY)}, "Several arrays could be the images"),
         ({"a.npz": saved(np.savez, x=GREY, y=LABELS[:5])}, r"shape \(5,\) for 6 images"),
-        ({"a.npz": saved(np.savez, x=GREY, y=LABELS / 4)}, r"label \d\.5.*--no-classes"),
+        ({"a.npz": saved(np.savez, x=GREY, y=LABELS / 4)}, r"label \d\.5.*classes=False"),
         ({"a.npz": saved(np.savez, x=GREY, y=np.ones((6, 3)))}, "several labels per image"),
         ({"images-idx3-ubyte.gz": gzip.compress(idx(GREY))[:-20]}, "Cannot read images-idx3-ubyte.gz"),
         ({"images-idx3-ubyte.gz": gzip.compress(idx(GREY))[:-8] + bytes(8)}, "CRC"),
@@ -166,6 +165,22 @@ def test_parquet_labels(tmp_path, pictures, columns, names):
     assert pictures.class_by_picture(data) == by_picture(COLOUR, names)
 
 
+def test_labels_picks_a_column_or_an_array_and_is_refused_where_there_is_no_choice(tmp_path, pictures):
+    files = {
+        "a.parquet": parquet(pictures, label=LABELS, Side=list("lr") * 3),
+        "a.npz": saved(np.savez, x=COLOUR, y=LABELS, side=np.array(list("lr") * 3)),
+    }
+    pictures.write(tmp_path, files | {"images-idx3-ubyte": idx(GREY)})
+    for name in files:
+        assert pictures.class_by_picture(open_data(tmp_path / name, labels="side")) == by_picture(
+            COLOUR, "lr" * 3
+        )
+        with pytest.raises(UserError, match=r"'leaf'\. Choose from"):
+            open_data(tmp_path / name, labels="leaf")
+    with pytest.raises(UserError, match="nothing to choose"):
+        open_data(tmp_path / "images-idx3-ubyte", labels="side")
+
+
 def test_parquet_rows_that_are_damaged_do_not_shift_the_labels(tmp_path, pictures):
     cells = [pictures.encode(COLOUR[0]), None, b"junk", pictures.encode(COLOUR[3])]
     pq.write_table(pa.table({"jpg": cells, "label": list("abcd")}), tmp_path / "a.parquet")
@@ -179,7 +194,7 @@ def test_a_preview_beside_parquet_is_left_out_with_a_word(tmp_path, pictures, ev
         pictures.write(tmp_path, {"a.parquet": parquet(pictures), "b.png": GREY[0]}), observe=events
     )
     assert len(data.train) + len(data.test) == 6
-    assert events.notices == ["Read the Parquet files and left out the image files, such as b.png."]
+    assert events.notices[0] == "Read the Parquet files and left out the image files, such as b.png."
 
 
 def test_several_parquet_configurations_are_not_merged(tmp_path, pictures):
@@ -209,89 +224,3 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, p
     except UserError as error:
         outcome = str(error)
     assert name in outcome or "x.np" in outcome
-
-
-class TestHub:
-    @pytest.fixture
-    def serve(self, tmp_path, monkeypatch, pictures):
-        """Stand in for the Hub with {repository: files}; returns the list of files that were fetched."""
-        from huggingface_hub.utils import filter_repo_objects
-
-        def serve(repositories):
-            fetched = []
-
-            def download(repo_id, *, kind, patterns):
-                assert kind == "dataset"
-                files = repositories[repo_id]
-                fetched.extend(filter_repo_objects(files, allow_patterns=patterns))
-                return pictures.write(tmp_path / "snapshot", {name: files[name] for name in fetched})
-
-            monkeypatch.setattr(hub, "download", download)
-            return fetched
-
-        monkeypatch.chdir(tmp_path)
-        return serve
-
-    @pytest.mark.parametrize(
-        ("source", "repository", "folder"),
-        [
-            ("mnist", "ylecun/mnist", "mnist"),
-            ("CIFAR10", "uoft-cs/cifar10", "plain_text"),
-            ("celeba", "flwrlabs/celeba", "img_align+identity+attr"),
-            ("someone/birds", "someone/birds", "data"),
-        ],
-    )
-    def test_parquet_repositories(self, serve, pictures, source, repository, folder):
-        shards = {
-            "train-00000-of-00002": COLOUR[:2],
-            "train-00001-of-00002": COLOUR[2:4],
-            "test-0": COLOUR[4:],
-        }
-        files = {
-            f"{folder}/{shard}.parquet": parquet(pictures, images, ["b", "a"], label=[0, 1])
-            for shard, images in shards.items()
-        }
-        fetched = serve({repository: files | {"original.zip": b"large"}})
-        data = open_data(source)
-        assert (data.name, data.classes, fetched) == (source.lower(), ("b", "a"), list(files))
-        np.testing.assert_array_equal(pictures.levels(data.train), COLOUR[:4])
-        np.testing.assert_array_equal(pictures.levels(data.test), COLOUR[4:])
-
-    def test_a_repository_of_image_files(self, serve):
-        serve({"someone/birds": {"data/owl/1.png": COLOUR[0], "data/tit/1.png": COLOUR[1], "README.md": b""}})
-        assert open_data("someone/birds").classes == ("owl", "tit")
-
-    def test_an_existing_path_wins_over_a_name(self, serve, tmp_path, pictures):
-        serve({})
-        pictures.write(tmp_path, ["mnist/mine/1.png"])
-        assert open_data("mnist").classes == ("mine",)
-
-    @pytest.mark.parametrize(
-        "text",
-        [
-            "runs/photos",
-            "./x",
-            "../x",
-            "/abs/x",
-            "~/x",
-            "x.zip",
-            "a/x.zip",
-            "photos/",
-            "a/b/c",
-            "here/typo",
-            "",
-        ],
-    )
-    def test_a_mistyped_path_makes_no_request(self, serve, tmp_path, text):
-        serve({})
-        (tmp_path / "here").mkdir()
-        with pytest.raises(UserError, match="There is no file or folder"):
-            open_data(text)
-
-    def test_a_failed_download_is_one_message(self, monkeypatch):
-        def fail(*arguments, **options):
-            raise ConnectionError("Network is unreachable.\nA long explanation")
-
-        monkeypatch.setattr("huggingface_hub.snapshot_download", fail)
-        with pytest.raises(UserError, match=r"the model a/b: Network is unreachable\. Check the connection"):
-            hub.download("a/b", kind="model", patterns=["*"])

@@ -47,13 +47,13 @@ def test_flowers_have_their_classes(shared):
     assert (summary.images_per_class, summary.sizes, summary.problems) == (counts, {"64x64": 3670}, [])
 
 
-def test_d1_real_photos_in_eight_orientations_agree(shared):
+def test_real_photos_in_eight_orientations_agree(shared):
     first, *others = (read_image(path, (32, 40)) for path in sorted(shared.glob("formats/exif/*.jpg")))
     assert len(others) == 7
     assert max((other - first).abs().mean() for other in others) < 0.02
 
 
-def test_d5_a_real_cmyk_jpeg_matches_its_rendering(shared, pictures):
+def test_a_real_cmyk_jpeg_matches_its_rendering(shared, pictures):
     result = pictures.levels(read_image(shared / "formats/jpeg/video-001.cmyk.jpeg"))
     with Image.open(shared / "formats/jpeg/video-001.cmyk.png") as expected:
         assert np.abs(result - np.asarray(expected.convert("RGB"))).mean() < 1
@@ -71,7 +71,7 @@ def test_pngsuite_matches_libpng(shared, pictures):
             assert np.abs(pictures.levels(read_image(path, channels=3)) - expected).max() <= 2, path.name
 
 
-def test_d6_every_format_and_photo_reads_as_one_folder(shared, tmp_path, pictures):
+def test_every_format_and_photo_reads_as_one_folder(shared, tmp_path, pictures):
     paths = [path for name in ("formats", "photos") for path in (shared / name).rglob("*.*")]
     for path in paths:
         shutil.copy(path, tmp_path)

@@ -17,8 +17,9 @@ from stubs import bars
 import flowmatch as fm
 from flowmatch.commands.run_folder import RunFolder
 from flowmatch.commands.view_files import read_permutation
+from flowmatch.core.errors import DivergedError
 from flowmatch.core.tensor_files import read_header
-from flowmatch.data import open_data
+from flowmatch.data import describe_data, open_data
 from flowmatch.editing.views import make_view
 from flowmatch.studies.catalogue import study_text
 from flowmatch.studies.design import read_design
@@ -73,49 +74,86 @@ def with_header(run, path, header):
     return path
 
 
-@given(st.data())
-def test_a_model_file_with_any_header(bars_run, tmp_path_factory, data):
-    header = changed(read_header(bars_run / "model.safetensors", "model", 1)[0], data)
-    with contextlib.suppress(fm.FlowmatchError):
+def reads_or_refuses(check, whole, damaged):
+    """The whole input must pass `check`, so a reader cannot get by with refusing everything."""
+    check(whole)
+
+    @given(st.data())
+    def fuzz(data):
+        with contextlib.suppress(fm.UserError):
+            check(damaged(whole, data))
+
+    fuzz()
+
+
+def test_a_model_file_with_any_header(bars_run, tmp_path_factory):
+    whole = read_header(bars_run / "model.safetensors", "model", 1)[0]
+
+    def check(header):
         model = fm.load(with_header(bars_run, tmp_path_factory.mktemp("m") / "m.safetensors", header))
-        assert fm.sample(model, count=1, steps=1).shape == (1, *model.shape)
+        # A header may describe a flow that has no finite samples.
+        with contextlib.suppress(*[DivergedError] * (header is not whole)):
+            assert fm.sample(model, count=1, steps=1).shape == (1, *model.shape)
+
+    reads_or_refuses(check, whole, changed)
 
 
-@given(st.data())
-def test_a_model_file_with_any_bytes_changed(bars_run, tmp_path_factory, data):
-    path = tmp_path_factory.mktemp("m") / "m.safetensors"
-    path.write_bytes(
-        mutated((bars_run / "model.safetensors").read_bytes(), data, data.draw(st.sampled_from([6000, None])))
-    )
-    with contextlib.suppress(fm.UserError):
+def test_a_model_file_with_any_bytes_changed(bars_run, tmp_path_factory):
+    def check(content):
+        path = tmp_path_factory.mktemp("m") / "m.safetensors"
+        path.write_bytes(content)
         assert torch.equal(*(fm.sample(each, count=1, steps=2) for each in (path, bars_run)))
 
+    def damaged(content, data):
+        return mutated(content, data, data.draw(st.sampled_from([6000, None])))
 
-@given(st.data())
-def test_a_run_with_any_config(bars_run, tmp_path_factory, data):
-    folder = tmp_path_factory.mktemp("run")
-    (folder / "config.json").write_text(
-        json.dumps(changed(json.loads((bars_run / "config.json").read_text()), data))
-    )
-    with contextlib.suppress(fm.UserError):
-        assert RunFolder(folder).read_config().plan.recipe.steps > 0
+    reads_or_refuses(check, (bars_run / "model.safetensors").read_bytes(), damaged)
 
 
-@given(st.sampled_from(["weighting", "grid", "choose"]), st.data())
-def test_a_study_file_with_any_bytes_changed(tmp_path_factory, name, data):
-    path = tmp_path_factory.mktemp("study") / "study.toml"
-    path.write_bytes(mutated(study_text(name).encode(), data))
-    with contextlib.suppress(fm.UserError):
-        assert read_design(path, "quick").settings()
+def test_a_run_with_any_config(bars_run, tmp_path):
+    def check(config):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        assert RunFolder(tmp_path).read_config().plan.recipe.steps > 0
+
+    reads_or_refuses(check, json.loads((bars_run / "config.json").read_text()), changed)
 
 
-@given(st.sampled_from([".npy", ".txt"]), st.data())
-def test_a_permutation_with_any_bytes_changed(tmp_path_factory, suffix, data):
-    path = tmp_path_factory.mktemp("view") / f"view{suffix}"
+@pytest.mark.parametrize("name", ["weighting", "grid", "choose"])
+def test_a_study_file_with_any_bytes_changed(tmp_path, name):
+    def check(content):
+        (tmp_path / "study.toml").write_bytes(content)
+        assert read_design(tmp_path / "study.toml", "quick").settings()
+
+    reads_or_refuses(check, study_text(name).encode(), mutated)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".txt"])
+def test_a_permutation_with_any_bytes_changed(tmp_path, suffix):
+    path = tmp_path / f"view{suffix}"
     (np.save if suffix == ".npy" else np.savetxt)(path, np.arange(4)[::-1])
-    path.write_bytes(mutated(path.read_bytes(), data))
-    with contextlib.suppress(fm.UserError):
+
+    def check(content):
+        path.write_bytes(content)
         assert sorted(make_view(read_permutation(path), (2, 2)).order.tolist()) == [0, 1, 2, 3]
+
+    reads_or_refuses(check, path.read_bytes(), mutated)
+
+
+@pytest.mark.parametrize(
+    ("name", "whole"),
+    [("a.csv", b"file,label\n0.png,a\n1.png,b\n"), ("a.json", b'{"labels": [["0.png", 0], ["1.png", 1]]}')],
+)
+def test_a_label_table_with_any_bytes_changed(tmp_path, name, whole):
+    for level in range(2):
+        Image.new("L", (8, 8), level).save(tmp_path / f"{level}.png")
+
+    def check(content):
+        (tmp_path / name).write_bytes(content)
+        summary = describe_data(tmp_path)
+        assert summary.images == 2
+        assert len(summary.classes) == 2 or content != whole
+
+    reads_or_refuses(check, whole, mutated)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def read_source(name: str, files: list[File], reading: Reading, stack: ExitStack
     survey, outside = _chosen(_survey(files, stack), stack)
     if (kind := survey.kind) is None:
         raise UserError(
-            f"Found no images in {name}{_only(survey)}. DATA is a folder, zip or tar of: "
+            f"Found no images in {name}. {_only(survey)}DATA is a folder, zip or tar of: "
             f"{'; '.join(format.DESCRIPTION for format in FORMATS.values())}. Unpack other archives first."
         )
     source = FORMATS[kind].read(survey.found[kind], survey.useful, reading)
@@ -168,4 +168,4 @@ def _losses(reasons: list[tuple[File, str]], images: int) -> list[str]:
 def _only(survey: _Survey) -> str:
     kinds = {survey.fates.get(file.name) or sifting.kind_of(file): file for file in reversed(survey.files)}
     found = ", ".join(f"{kind} ({file.name})" for kind, file in list(kinds.items())[:4])
-    return f", only {found}" if found else ""
+    return f"It holds only {found}. " if found else ""

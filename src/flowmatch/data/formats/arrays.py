@@ -14,7 +14,7 @@ from flowmatch.data.arranging import arrange
 from flowmatch.data.formats.stored_array import StoredArray
 from flowmatch.data.listing import File, reported
 from flowmatch.data.reading import Reading
-from flowmatch.data.sifting import UNREAD_ARRAYS
+from flowmatch.data.sifting import UNREAD_ARRAYS, false_pictures
 from flowmatch.data.source import SPLIT_WORD, USED, Chunk, Source, refuse_labels, split_of
 
 DESCRIPTION = ".npy and .npz arrays shaped (N, H, W) or (N, H, W, C)"
@@ -38,13 +38,12 @@ def stacks(files: list[File]) -> list[File]:
 
 def read(selected: list[File], files: list[File], reading: Reading) -> Source:
     arrays = [_array(file) for file in files if file.suffix == ".npy"]
-    if singles := _one_image_each(arrays):
-        return _read_singles(singles, files, reading)
-    source = read_stacks(selected, files, reading)
-    spare = [array for array in arrays if len(array.shape) > 2 and array.file.name not in source.fates]
-    unread = {array.file.name: UNREAD_ARRAYS for array in arrays if array.file.name not in source.fates}
-    source = replace(source, fates={**source.fates, **unread})
-    if not spare:
+    singles = _one_image_each(arrays)
+    source = _read_singles(singles, files, reading) if singles else read_stacks(selected, files, reading)
+    fates = {array.file.name: USED for array in singles} | dict(source.fates)
+    unread = [array for array in arrays if array.file.name not in fates]
+    source = replace(source, fates=fates | {array.file.name: UNREAD_ARRAYS for array in unread})
+    if not (spare := [array for array in unread if len(array.shape) > (1 if singles else 2)]):
         return source
     if reading.classes and reading.labels is None and (paired := _named(spare, _LABEL_WORDS)):
         raise UserError(
@@ -52,8 +51,8 @@ def read(selected: list[File], files: list[File], reading: Reading) -> Source:
             f"To train on the other images, use {option('classes', False)}; "
             "to train on these, save them alone."
         )
-    note = f"Read {next(iter(source.fates))} and left out the images of {spare[0].file.name}."
-    return replace(source, notes=[note])
+    note = f"Read {next(iter(fates))} and left out the images of {spare[0].file.name}."
+    return replace(source, notes=[*source.notes, note])
 
 
 def read_stacks(selected: list[File], files: list[File], reading: Reading) -> Source:
@@ -96,8 +95,10 @@ def _one_image_each(arrays: list[StoredArray]) -> list[StoredArray]:
     """The arrays, if they are many and each has the shape of one image, with few channels or none."""
     if any(SPLIT_WORD.search(array.file.stem) and not re.search(r"\d", array.file.stem) for array in arrays):
         return []
-    labelled = any(len(array.shape) == 1 for array in _named(arrays, _LABEL_WORDS))
-    arrays = [array for array in arrays if len(array.shape) > 1]
+    labels = {array.file.name: array.shape for array in _named(arrays, _LABEL_WORDS)}
+    arrays = [array for array in arrays if len(array.shape) > 1 and array.file.name not in labels]
+    masks = false_pictures([array.file for array in arrays])
+    arrays = [array for array in arrays if array.file.name not in masks]
     if any(array.file.folder.endswith(".npz") for array in arrays):
         arrays = _named(arrays, _IMAGE_WORDS) or arrays
         if len({array.file.folder for array in arrays}) < len(arrays):
@@ -105,15 +106,14 @@ def _one_image_each(arrays: list[StoredArray]) -> list[StoredArray]:
     shapes = {array.shape for array in arrays}
     if len(arrays) < 2 or _named(arrays, _BATCH_WORDS) or any(len(shape) > 3 for shape in shapes):
         return []
-    if all(len(shape) == 2 and min(shape) > 4 for shape in shapes):
-        return arrays
-    ends = {_channel_axis(shape) for shape in shapes if len(shape) == 3}
-    # Shards of grey images come with their labels, or differ in length.
-    first = {shape[0] for shape in shapes if len(shape) == 3}
-    if ends == {2} or (ends == {0} and not labelled and (len(first) == 1 or first <= {1, 3, 4})):
-        named = _named([array for array in arrays if len(array.shape) == 2], _LABEL_WORDS)
-        return [array for array in arrays if array not in named] if ends == {2} or not named else []
-    return []
+    if all(len(shape) == 2 for shape in shapes):
+        return arrays if min(map(min, shapes)) > 4 else []
+    axes = {_channel_axis(shape) for shape in shapes if len(shape) == 3}
+    # Shards of grey images come with a label for each, or differ in length.
+    lengths = {shape[0] for shape in shapes if len(shape) == 3}
+    shards = any(len(shape) in (1, 2) and shape[0] in lengths for shape in labels.values())
+    alike = len(lengths) == 1 or lengths <= {1, 3, 4}
+    return arrays if axes == {2} or (axes == {0} and alike and not shards) else []
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:
@@ -139,9 +139,8 @@ def _read_singles(arrays: list[StoredArray], files: list[File], reading: Reading
             yield from parts[file.name].chunks()
 
     source = arrange([array.file for array in arrays], files, reading, chunks, {})
-    spare = {file.name: UNREAD_ARRAYS for file in files if file.suffix == ".npy" and file.name not in parts}
     note = f"Each array is one image, such as {arrays[0].file.name} of shape {arrays[0].shape}."
-    return replace(source, notes=[note, *source.notes], fates={**spare, **source.fates})
+    return replace(source, notes=[note, *source.notes])
 
 
 def _named(arrays: list[StoredArray], words: set[str]) -> list[StoredArray]:
