@@ -48,7 +48,7 @@ DESCRIPTION = ".raw files of 4x4 levels"
 def select(files):
     return [file for file in files if file.suffix == ".raw"]
 
-def read(selected, files, classes):
+def read(selected, files, reading):
     with selected[0].open() as stream:
         rows = Rows(selected[0].name, np.frombuffer(stream.read(), np.uint8).reshape(-1, 4, 4, 1))
     return Source([Part("train", len(rows), lambda: iter([rows]))])

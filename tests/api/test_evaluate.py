@@ -10,7 +10,7 @@ from flowmatch.data import open_data
 def test_scores_are_means_of_per_image_psnr_under_each_images_class(tmp_path):
     levels = np.array([0, 51, 102, 153], dtype=np.uint8)
     images, labels = np.broadcast_to(levels[:, None, None], (4, 6, 6)), np.array([0, 1, 0, 1])
-    np.savez(tmp_path / "flat.npz", x_train=images[:2], y_train=labels[:2], x_test=images, y_test=labels)
+    np.savez(tmp_path / "flat.npz", x_train=images[:2] + 17, y_train=labels[:2], x_test=images, y_test=labels)
     guesses = torch.tensor([-0.4, -0.8, 1.0]).view(3, 1, 1, 1).expand(3, 1, 6, 6)
     # The model lists the classes in another order than the data does.
     model = fm.Model(point_model(guesses).flow, (1, 6, 6), ["1", "0"])
@@ -23,7 +23,7 @@ def test_scores_are_means_of_per_image_psnr_under_each_images_class(tmp_path):
 
     assert score() == {"test": {"0.3": mean_psnr(0.2, 0.2, 0.6, 0.6)}}
     assert score(count=3) == {"test": {"0.3": mean_psnr(0.2, 0.2, 0.6)}}
-    assert score(split="train", classes=False) == {"train": {"0.3": mean_psnr(2, 1.6)}}
+    assert score(split="train", classes=False) == {"train": {"0.3": mean_psnr(2 - 2 / 15, 1.6 - 2 / 15)}}
     with pytest.raises(fm.UserError, match="only 4 images"):
         score(count=5)
 

@@ -173,6 +173,7 @@ def test_earlier_results_are_replaced_only_on_request_and_other_files_never(tmp_
     assert sorted(path.name for path in snapshot(tmp_path)) == [
         ".flowmatch-files",
         ".flowmatch-results",
+        ".lock",
         "000000.png",
         "000001.png",
         "grid.png",

@@ -79,8 +79,8 @@ def test_repeated_skips_stop_the_run_and_keep_the_last_good_checkpoint(bars_file
     calls = []
 
     def turns_bad(t):
-        calls.append(t)  # Once to record the objective, then once a step.
-        return t * (1 if len(calls) <= 6 else torch.nan)
+        calls.append(t)  # Three times before the run, then once a step.
+        return t * (1 if len(calls) <= 8 else torch.nan)
 
     with pytest.raises(fm.DivergedError, match="up to step 15"):
         fm.train(bars_file, tmp_path, steps=50, weighting=turns_bad, checkpoint_seconds=0)

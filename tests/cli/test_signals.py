@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import processes
 import pytest
 from stubs import same_weights
 
@@ -38,6 +40,7 @@ def test_a_stop_signal_saves_a_checkpoint(number, bars_file, tmp_path):
     _, error = process.communicate(timeout=120)
     assert process.returncode == 128 + number
     assert "Traceback" not in error
+    assert error.endswith("Stopped. Repeat the command to resume it.\n")
     assert fm.load(tmp_path).card.training.steps >= 25
 
 
@@ -63,3 +66,13 @@ def test_a_run_killed_at_any_moment_resumes_bit_for_bit(kills, bars_file, tmp_pa
     assert same_weights(tmp_path / "whole", killed)
     logged = [json.loads(line)["step"] for line in (killed / "metrics.jsonl").read_text().splitlines()]
     assert logged == sorted({*range(25, steps, 25), steps})
+
+
+@pytest.mark.parametrize("library", ["pydantic", "libtorch", "numpy"])
+def test_ctrl_c_while_a_library_loads_gives_one_line_that_suits_the_command(library, tmp_path):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = processes.start("sample", "digits", "--count", 10_000, "--out", tmp_path / "out")
+    signal.signal(signal.SIGINT, before)
+    wait_for(lambda: library in Path(f"/proc/{process.pid}/maps").read_text(), process)
+    process.send_signal(signal.SIGINT)
+    assert processes.finish(process, 130) == "Stopped before the end.\n"

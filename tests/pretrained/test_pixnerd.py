@@ -200,3 +200,10 @@ def test_another_encoder_is_refused(pixnerd_folder, tmp_path):
     model = fm.load(pixnerd_folder, text_encoder=write_qwen(tmp_path, width=24))
     with pytest.raises(fm.UserError, match="Qwen3 of width 20"):
         fm.sample(model, "a")
+
+
+def test_each_row_may_have_a_time_of_its_own(network):
+    generator = torch.Generator().manual_seed(0)
+    x, features = torch.randn(3, 3, 32, 32, generator=generator), torch.randn(3, 7, 20, generator=generator)
+    t = torch.tensor([0.2, 0.7, 0.2])
+    assert_close(CachedPixNerd(network, None)(x, t, features), network(x, t, features), atol=1e-5, rtol=0)

@@ -65,3 +65,20 @@ def test_a_file_from_a_newer_release_is_refused_and_left_alone(name):
     with pytest.raises(fm.UserError, match=r"format 99.*Upgrade flowmatch"):
         command[path.parts[0]]()
     assert before.items() <= snapshot(Path()).items()
+
+
+def test_work_on_a_folder_that_is_now_read_differently_ends_on_the_images_that_it_began_with():
+    if not Path("untidy").exists():
+        pytest.skip("this format reads folders as the present one does")
+    assert fm.info("untidy/data")["classes"] == ["A", "B"]
+    assert fm.train("untidy/data", "untidy/run", **RUN).resumed_from == 3
+    model = fm.load("untidy/run")
+    assert model.classes == ("testA", "testB", "trainA", "trainB")
+    assert_close(
+        fm.sample(model, count=2, steps=10).numpy(), np.load("untidy/samples.npy"), atol=2e-3, rtol=0
+    )
+    result = fm.study("untidy/study.toml", "untidy/study", workers=1)
+    assert (result.cells, result.reused) == (2, 1)
+    assert (
+        len({fm.load(run).card.training.fingerprint for run in Path("untidy/study").glob("cells/*/run")}) == 1
+    )

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import httpx
+import numpy as np
 import pytest
 import torch
+from stubs import bars
 
 import flowmatch as fm
 from benchmarks.browsing import Tab, studio
@@ -65,8 +67,11 @@ def test_another_address_needs_a_password(monkeypatch):
 
 @pytest.mark.slow
 def test_with_a_password_nothing_works_until_it_is_given(browser, tmp_path):
+    images, labels = bars()
+    np.savez(tmp_path / "set.npz", images=images, labels=np.array(["melanoma", "naevus"])[labels])
+    fm.train(tmp_path / "set.npz", tmp_path / "runs/patients", steps=2, report=False)
     with studio(
-        tmp_path, "--host", "127.0.0.2", env=os.environ | {"FLOWMATCH_PASSWORD": "säsame"}
+        tmp_path, "runs/patients", "--host", "127.0.0.2", env=os.environ | {"FLOWMATCH_PASSWORD": "säsame"}
     ) as address:
         page = browser.new_page()
         page.goto(address)
@@ -82,11 +87,15 @@ def test_with_a_password_nothing_works_until_it_is_given(browser, tmp_path):
             assert client.post("/login", data={"username": "anyone", "password": "sesame"}).is_client_error
             refused = [client.get(result), client.get("/config"), client.post("/gradio_api/upload")]
             assert {answer.status_code for answer in refused} == {401}
+            for path in ("/", "/gradio_api/info", "/gradio_api/openapi.json", "/openapi.json", "/llms.txt"):
+                text = client.get(path).text
+                assert "runs/patients" not in text, path
+                assert "melanoma" not in text, path
 
 
 @pytest.mark.slow
 def test_a_port_that_is_taken_is_one_message():
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(fm.UserError, match="another --port"):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(fm.UserError, match="another `port`"):
         fm.app(port=taken.getsockname()[1], browser=False)
 
 

@@ -33,7 +33,7 @@ def anagram(options: Anagram) -> Illusions | WrittenIllusions:
     Returns the candidates, best first; with `out`, their scores and where the files are. By default the
     solver is Euler's, and the guidance is higher than the model's.
     """
-    model, prompts = image_model(options.model), prompt_list(options.prompt)
+    model, prompts = image_model(options.model, options.observe), prompt_list(options.prompt)
     if len(prompts) < 2:
         raise UserError(f"An anagram needs two or more prompts. Give {option('prompt')} one for each view.")
     given: list[Any] = listed(_USUAL_VIEWS.get(len(prompts), []) if options.view is None else options.view)
@@ -48,20 +48,22 @@ def anagram(options: Anagram) -> Illusions | WrittenIllusions:
         make_view(spec, (model.shape[1], model.shape[2]), options.seed, at) for at, spec in enumerate(specs)
     ]
     names = [spec if isinstance(spec, str) else "permutation" for spec in specs]
-    folder = image_folder(options, *given)
 
     sights = [
         Sight(name, condition, each.apply, partial(moving, each), each.changes_nothing)
         for name, condition, each in zip(names, prompts, views, strict=True)
     ]
     moves = not all(each.changes_nothing for each in views)
-    found = search(model, prompts, summing(anagram_terms(prompts, views)), sights, options, moves)
-    result = Illusions(found, sights, [*map(model.conditioning.title, prompts)], first_view=views[0].apply)
-    if folder is None:
-        return result
-    return result.write(
-        folder, {"views": names}, [views[0].order.argsort()[each.order].numpy() for each in views]
-    )
+    with image_folder(options, model, *given) as folder:
+        found = search(model, prompts, summing(anagram_terms(prompts, views)), sights, options, moves)
+        result = Illusions(
+            found, sights, [*map(model.conditioning.title, prompts)], first_view=views[0].apply
+        )
+        if folder is None:
+            return result
+        return result.write(
+            folder, {"views": names}, [views[0].order.argsort()[each.order].numpy() for each in views]
+        )
 
 
 def _spec(source: PathLike | np.ndarray | Tensor) -> str | np.ndarray:

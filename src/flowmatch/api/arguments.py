@@ -1,12 +1,14 @@
 """Arguments that several commands share, from the forms that users give."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
+from flowmatch.core.events import Observer
 from flowmatch.core.fields import Condition
 from flowmatch.core.files import PathLike, user_path
 from flowmatch.data import Picture, read_image
@@ -14,7 +16,7 @@ from flowmatch.models import Model
 from flowmatch.models.model import as_list
 from flowmatch.options.analysis import Evaluate
 from flowmatch.options.sampling import MakingImages, Sample
-from flowmatch.outputs.image_folder import ImageFolder
+from flowmatch.outputs.image_folder import ImageFolder, open_image_folder
 from flowmatch.pretrained.loading import as_model
 from flowmatch.runtime.devices import pick_device
 from flowmatch.runtime.group import ProcessGroup
@@ -24,10 +26,10 @@ T = TypeVar("T")
 Options = TypeVar("Options", Sample, Evaluate)
 
 
-def image_model(source: Model | PathLike, device: str | None = None) -> Model:
+def image_model(source: Model | PathLike, observe: Observer, device: str | None = None) -> Model:
     """The model that `source` is or names. It is refused unless it makes images."""
-    model = as_model(source, device)
-    if len(model.shape) != 3 or model.shape[0] not in (1, 3):
+    model = as_model(source, observe, device)
+    if len(model.shape) != 3:
         raise UserError(f"This model makes tensors of shape {model.shape}, which are not images.")
     return model
 
@@ -35,11 +37,16 @@ def image_model(source: Model | PathLike, device: str | None = None) -> Model:
 def as_image(picture: Picture, model: Model) -> Tensor:
     """(C, H, W) in [-1, 1], read as the model's training images were."""
     channels, height, width = model.shape
-    return read_image(picture, (height, width), channels, model.fit)
+    return read_image(picture, (height, width), channels, model.fit, pixel_format=model.card.pixel_format)
 
 
-def image_folder(options: MakingImages, *inputs: object) -> ImageFolder | None:
-    return None if options.out is None else ImageFolder(user_path(options.out), options.overwrite, inputs)
+def image_folder(
+    options: MakingImages, model: Model, *inputs: object
+) -> AbstractContextManager[ImageFolder | None]:
+    """The folder `out`, which no other command can write meanwhile; or None if there is no `out`."""
+    if options.out is None:
+        return nullcontext()
+    return open_image_folder(user_path(options.out), model.card.pixel_format, options.overwrite, inputs)
 
 
 def launch_with_model(

@@ -8,12 +8,16 @@ from torch import Tensor
 
 from flowmatch.api.arguments import as_image, image_folder, image_model, number_list
 from flowmatch.api.command import Returns, command
-from flowmatch.core.errors import UserError, option
+from flowmatch.core.errors import UserError
 from flowmatch.core.notebook import showing
-from flowmatch.data import read_image
+from flowmatch.data import read_image, read_original
 from flowmatch.editing.denoising import clean_photo, denoise_from
+from flowmatch.models import Model
+from flowmatch.options.declaration import refuse_given
 from flowmatch.options.sampling import Denoise
+from flowmatch.options.shared import Numbers
 from flowmatch.outputs.denoised import Denoised
+from flowmatch.outputs.image_folder import ImageFolder
 from flowmatch.outputs.pages import Displayed
 from flowmatch.outputs.sheets import Row, Sheet, Tile
 from flowmatch.sampling.sampler import Sampler
@@ -36,24 +40,36 @@ class WrittenDenoising(Displayed):
 @command(Denoise)
 def denoise(options: Denoise) -> Denoised | Tensor | WrittenDenoising:
     """Returns each image and its PSNR, or with `noise_level` a tensor (C, H, W); with `out`, the files."""
-    model, prompt, seed, observe = image_model(options.model), options.prompt, options.seed, options.observe
+    model = image_model(options.model, options.observe)
     usual = model.card.role.denoising_times(COURSE_TIMES)
-    model.conditioning.labels([prompt])
-    folder = image_folder(options, options.image)
-    recipe = {"model": model.name, "prompt": prompt, "seed": seed}
-    if options.noise_level is not None:
-        if options.at is not None:
-            raise UserError(
-                f"{option('noise_level')} says how noisy the image is, so leave out {option('at')}."
-            )
-        noisy = read_image(options.image)
-        cleaned = clean_photo(model, noisy, prompt, options.noise_level, seed, observe)
+    model.conditioning.labels([options.prompt])
+    recipe = {"model": model.name, "prompt": options.prompt, "seed": options.seed}
+    with image_folder(options, model, options.image) as folder:
+        if options.noise_level is None:
+            return _compare(model, usual, options, folder, recipe)
+        refuse_given(options, ["at", "steps"], "on an image that is noisy already")
+        card = model.card
+        channels = None if card.shape[0] in (1, 3) else card.shape[0]
+        noisy = read_image(options.image, channels=channels, pixel_format=card.pixel_format)
+        cleaned = clean_photo(
+            model, noisy, options.prompt, options.noise_level, options.seed, options.observe
+        )
         if folder is None:
-            return showing(cleaned)
-        folder.add(cleaned, recipe | {"noise_level": options.noise_level})
+            return showing(cleaned, card.pixel_format.alpha)
+        _, stored_as = read_original(options.image, pixel_format=card.pixel_format)
+        folder.add(
+            cleaned,
+            recipe | {"noise_level": options.noise_level},
+            pixel_format=stored_as.updated({"alpha": card.pixel_format.alpha}),
+        )
         sheet = Sheet([Row("", [Tile(noisy, "input"), Tile(cleaned, "cleaned")])])
         return WrittenDenoising(None, folder.images, folder.write_sheet(sheet))
 
+
+def _compare(
+    model: Model, usual: Numbers, options: Denoise, folder: ImageFolder | None, recipe: dict[str, Any]
+) -> Denoised | WrittenDenoising:
+    prompt, seed, observe = options.prompt, options.seed, options.observe
     times = number_list(usual if options.at is None else options.at)
     if not (times and all(model.span[0] <= t < 1 for t in times)):
         raise UserError(

@@ -12,7 +12,7 @@ from flowmatch.training.few_steps import FewStepSampler
 @command(Distill)
 def distill(options: Distill) -> FewStepResult:
     """It needs no data. The student only samples: it is no flow that edits and illusions could follow."""
-    teacher, steps = as_model(options.model), options.steps
+    teacher, steps = as_model(options.model, options.observe), options.steps
     with distillation(teacher, options) as job:
         job.draw(steps=12, batch_size=max(2, min(job.rows * 3 // 4, 256)))
         student, architecture = job.working_copy(), teacher.card.architecture

@@ -1,7 +1,9 @@
 """`flowmatch edit`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -19,6 +21,7 @@ from flowmatch.options.sampling import Edit
 from flowmatch.outputs.pages import Displayed
 from flowmatch.outputs.sheets import Row, Sheet, Tile
 from flowmatch.sampling.engine import Technique
+from flowmatch.sampling.terms import unchanged
 
 _SHOWN_ROWS = 16
 
@@ -36,7 +39,11 @@ class WrittenEdits(Displayed):
 @command(Edit)
 def edit(options: Edit) -> Tensor | WrittenEdits:
     """Returns a CPU tensor (starts * count, C, H, W), by start time; with `out`, where the files are."""
-    model, prompts, invert = image_model(options.model), prompt_list(options.prompt), options.invert
+    model, prompts, invert = (
+        image_model(options.model, options.observe),
+        prompt_list(options.prompt),
+        options.invert,
+    )
     if options.source_prompt is not None and not invert:
         raise UserError(f"A source prompt is for editing by inversion. Add {option('invert', True)}.")
     sweep = [comparable_time(t, min(model.shape[1:])) for t in COURSE_STARTS]
@@ -44,10 +51,9 @@ def edit(options: Edit) -> Tensor | WrittenEdits:
     starts = usual if options.start is None else number_list(options.start)
     if not (starts and all(0 <= t <= 1 for t in starts)):
         raise UserError(f"A start time runs from 0 (all noise) to 1 (the image), not {options.start}.")
-    masked = None if options.mask is None else Masked.of(options.image, options.mask, model.shape)
-    x1, keep = masked.seen(model.shape) if masked else (as_image(options.image, model), None)
+    masked = None if options.mask is None else Masked.of(options.image, options.mask, model.card)
+    x1, keep = masked.seen(options.image, model.card) if masked else (as_image(options.image, model), None)
     kept = None if keep is None else partial(torch.mul, keep.to(model.device))
-    folder = image_folder(options, options.image, options.mask)
 
     def technique(t: float) -> Technique:
         if invert:
@@ -58,30 +64,25 @@ def edit(options: Edit) -> Tensor | WrittenEdits:
         model.conditioning.labels([*prompts, options.source_prompt, options.negative_prompt])
     count = len(prompts) if options.count is None else options.count
     generation = Generation.asked(model, prompts, count, options, technique(starts[0]))
-    recipe = generation.recipe | {
-        "inverted": invert,
-        "source_prompt": options.source_prompt,
-        "masked": bool(masked),
-    }
-    results: list[Tensor] = []
+    recipe = generation.recipe | {"inverted": invert, "source_prompt": options.source_prompt}
+
+    def edits() -> Iterator[tuple[float, int, Tensor]]:
+        for t in starts:
+            observe = renamed(options.observe, f"Editing from {t:g}")
+            batches = replace(generation, technique=technique(t)).batches(observe)
+            yield from ((t, row, result) for row, result in enumerate(chain.from_iterable(batches)))
+
+    pixel_format = masked.pixel_format if masked else model.card.pixel_format
+    whole = masked.pasted if masked else unchanged
     shown = [[Tile(x1 if keep is None else x1 * keep, "input")] for _ in range(min(count, _SHOWN_ROWS))]
-    for t in starts:
-        batches = replace(generation, technique=technique(t)).batches(
-            renamed(options.observe, f"Editing from {t:g}")
-        )
-        for row, result in enumerate(each for batch in batches for each in batch):
-            whole = masked.pasted(result) if masked else result
-            if folder is None:
-                results.append(whole)
-                continue
-            folder.add(whole, recipe | {"start": t, "index": row, "prompt": generation.prompt(row)}, result)
+    with image_folder(options, model, options.image, options.mask) as folder:
+        if folder is None:
+            return showing(torch.stack([whole(result) for _, _, result in edits()]), pixel_format.alpha)
+        for t, row, result in edits():
+            own = {"masked": bool(masked), "start": t, "index": row, "prompt": generation.prompt(row)}
+            folder.add(whole(result), recipe | own, result, pixel_format)
             if row < len(shown):
                 shown[row].append(Tile(result, f"start {t:g}"))
-    if folder is None:
-        return showing(torch.stack(results))
-    sheet = Sheet(
-        [Row(model.conditioning.title(generation.prompt(row)), tiles) for row, tiles in enumerate(shown)]
-    )
-    return WrittenEdits(
-        folder.count, starts, folder.images, folder.write_grid(count), folder.write_sheet(sheet)
-    )
+        titles = (model.conditioning.title(generation.prompt(row)) for row in range(count))
+        grid, sheet = folder.write_grid(count), folder.write_sheet(Sheet([*map(Row, titles, shown)]))
+        return WrittenEdits(folder.count, starts, folder.images, grid, sheet)

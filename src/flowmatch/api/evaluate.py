@@ -5,19 +5,39 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from flowmatch.api.arguments import launch_with_model, listed
 from flowmatch.api.command import command
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Notice
 from flowmatch.core.files import is_named, user_path
-from flowmatch.data import Data, Fit, ImageSet, open_data
-from flowmatch.evaluation.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
+from flowmatch.data import Data, Fit, ImageSet, PixelFormat, open_data
+from flowmatch.data.levels import require_applied
+from flowmatch.evaluation.scoring import (
+    DENOISING_METRICS,
+    DINOV2_METRICS,
+    FEATURE_METRICS,
+    SAMPLE_METRICS,
+    Scorer,
+    Scoring,
+)
 from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 from flowmatch.options.analysis import Evaluate
+from flowmatch.options.declaration import refuse_given
 from flowmatch.pretrained.loading import as_model, is_image_folder
 from flowmatch.runtime.devices import batches, pick_device
 from flowmatch.runtime.group import ProcessGroup
+
+_SERVED = [
+    (["at"], DENOISING_METRICS),
+    (["steps", "solver", "guidance"], SAMPLE_METRICS),
+    (["reference_count"], tuple(FEATURE_METRICS)),
+    (["inception_weights"], ("fid", "kid")),
+    (["dinov2_weights"], DINOV2_METRICS),
+]
+"""Options, and the metrics that they act on."""
 
 
 @command(Evaluate)
@@ -30,29 +50,28 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
 
 
 def _evaluate(options: Evaluate, group: ProcessGroup) -> dict[str, Any]:
-    changes: dict[str, Any] = {
-        "metrics": listed(options.metric),
-        "splits": listed(options.split),
-        "count": options.count,
-    }
-    changes |= {
-        "at": None if options.at is None else listed(options.at),
-        "reference_count": options.reference_count,
-    }
-    scoring = Scoring().with_weights(options).updated(changes)
+    changes: dict[str, Any] = {"metrics": listed(options.metric), "reference_count": options.reference_count}
+    changes["at"] = None if options.at is None else listed(options.at)
+    changes["splits"] = None if options.split is None else listed(options.split)
+    scoring = Scoring().with_weights(options).updated(changes | {"count": options.count})
     if scoring.among(SAMPLE_METRICS):
         scoring = scoring.updated({"samples": options.count})
+    for names, metrics in _SERVED:
+        if not scoring.among(metrics):
+            refuse_given(options, names, f"on {' and '.join(scoring.metrics)}")
     if not (isinstance(source := options.model, Model) or (is_named(source) and not is_image_folder(source))):
         return group.from_leader(partial(_evaluate_images, source, scoring, options))
 
-    model = as_model(source, options.device)
+    model = as_model(source, options.observe, options.device)
     if len(model.shape) != 3:
         raise UserError(f"This model makes tensors of shape {model.shape}, so it cannot be scored on images.")
-    images = _reference(options, model.shape, model.fit)
-    generation = replace(Generation.asked(model, model.prompts, scoring.sample_count, options), group=group)
+    images = _reference(options, model.shape, model.fit, model.card.pixel_format)
+    require_applied(options.value_range, images.pixel_format)
+    prompts = [None] if options.classes is False and scoring.among(SAMPLE_METRICS) else model.prompts
+    generation = replace(Generation.asked(model, prompts, scoring.sample_count, options), group=group)
     if scoring.among(DENOISING_METRICS):
         model.card.role.require_flow()
-    scorer = Scorer(scoring, images, model.device, options.observe)
+    scorer = _scorer(scoring, images, model.device, options)
     group.on_leader(scorer.check)
 
     result = (
@@ -71,11 +90,25 @@ def _evaluate(options: Evaluate, group: ProcessGroup) -> dict[str, Any]:
     return result | {"data": images.name, "seed": options.seed}
 
 
-def _reference(options: Evaluate, shape: tuple[int, ...], fit: Fit = "crop") -> ImageSet:
+def _reference(
+    options: Evaluate, shape: tuple[int, ...], fit: Fit = "crop", pixel_format: PixelFormat | None = None
+) -> ImageSet:
     reading: Any = {"classes": options.classes is not False, "value_range": options.value_range, "fit": fit}
+    reading |= {"labels": options.labels, "pixel_format": pixel_format}
     return open_data(
         options.data, size=(shape[1], shape[2]), channels=shape[0], observe=options.observe, **reading
     )
+
+
+def _scorer(scoring: Scoring, data: ImageSet, device: torch.device, options: Evaluate) -> Scorer:
+    """If nothing is denoised, the split that is asked for is the reference of the feature distances."""
+    if options.split is None or scoring.among(DENOISING_METRICS):
+        return Scorer(scoring, data, device, options.observe)
+    if not scoring.among(FEATURE_METRICS) or len(scoring.splits) > 1:
+        raise UserError(
+            f"Here {option('split')} can only name the one split that features are compared with."
+        )
+    return Scorer(scoring, data, device, options.observe, reference=scoring.splits[0])
 
 
 def _evaluate_images(images: Data, scoring: Scoring, options: Evaluate) -> dict[str, Any]:
@@ -85,6 +118,7 @@ def _evaluate_images(images: Data, scoring: Scoring, options: Evaluate) -> dict[
             f"{name} holds no model, and {needs_model[0]} needs one. For images, "
             f"try {option('metric', 'fid')}."
         )
+    refuse_given(options, ["classes", "labels", "steps", "solver", "guidance", "seed"], "on finished images")
     # Beside the images that `sample` wrote lie sheets of them, which are not samples.
     if is_named(images) and (user_path(images) / "images").is_dir():
         images = user_path(images) / "images"
@@ -96,7 +130,8 @@ def _evaluate_images(images: Data, scoring: Scoring, options: Evaluate) -> dict[
     if not 4 <= count <= len(samples):
         raise UserError(f"{name} holds {len(samples)} images, and {max(count, 4)} are needed.")
     reference, (_, height, width) = _reference(options, opened.shape), opened.shape
-    scorer = Scorer(scoring.updated({"samples": count}), reference, pick_device(options.device), observe)
+    require_applied(options.value_range, opened.pixel_format, reference.pixel_format)
+    scorer = _scorer(scoring.updated({"samples": count}), reference, pick_device(options.device), options)
     scorer.check()
     rows = samples.spread(count)
     if not opened.kept_size:

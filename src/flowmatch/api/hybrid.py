@@ -19,7 +19,11 @@ from flowmatch.outputs.illusions import Illusions, WrittenIllusions
 @command(Hybrid)
 def hybrid(options: Hybrid) -> Illusions | WrittenIllusions:
     """The velocity is the sum of f_k v(x, prompt k), for components f_k. It returns what `anagram` does."""
-    model, prompts, image = image_model(options.model), prompt_list(options.prompt), options.image
+    model, prompts, image = (
+        image_model(options.model, options.observe),
+        prompt_list(options.prompt),
+        options.image,
+    )
     keep, split = options.keep, options.split
     if (image is None) != (keep is None):
         raise UserError(
@@ -46,14 +50,16 @@ def hybrid(options: Hybrid) -> Illusions | WrittenIllusions:
         technique = renoising(as_image(image, model), 0, parts.components[kept_at])
     else:
         technique = summing(hybrid_terms(prompts, parts))
-    folder = image_folder(options, image)
 
     sights = [_sight(parts, at, prompts[at % len(prompts)], at != kept_at) for at in range(len(parts.seen))]
-    found, side = search(model, prompts, technique, sights, options), min(model.shape[1:])
-    titles = [model.conditioning.title(each.prompt) if each.judged else "the image" for each in sights]
-    small = [max(min(64, side // 2), 1), max(min(32, side // 4), 1)] if split == "frequency" else []
-    result = Illusions(found, sights, titles, small)
-    return result.write(folder, {"split": split, "sigma": parts.scales, "keep": keep}) if folder else result
+    with image_folder(options, model, image) as folder:
+        found, side = search(model, prompts, technique, sights, options), min(model.shape[1:])
+        titles = [model.conditioning.title(each.prompt) if each.judged else "the image" for each in sights]
+        small = [max(min(64, side // 2), 1), max(min(32, side // 4), 1)] if split == "frequency" else []
+        result = Illusions(found, sights, titles, small)
+        return (
+            result.write(folder, {"split": split, "sigma": parts.scales, "keep": keep}) if folder else result
+        )
 
 
 def _sight(parts: Factorization, position: int, prompt: Condition, judged: bool) -> Sight:

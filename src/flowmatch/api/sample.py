@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -17,6 +18,7 @@ from flowmatch.core.notebook import showing
 from flowmatch.core.pictures import gif, sheet
 from flowmatch.models import Model
 from flowmatch.models.generation import Frame, Generation
+from flowmatch.options.declaration import refuse_given
 from flowmatch.options.sampling import Sample
 from flowmatch.outputs.image_folder import ImageFolder
 from flowmatch.outputs.pages import Displayed
@@ -45,9 +47,11 @@ def sample(options: Sample) -> Tensor | WrittenSamples:
 
 
 def _sample(options: Sample, group: ProcessGroup) -> Tensor | WrittenSamples:
-    model = as_model(options.model) if options.out is None else image_model(options.model)
+    model = (as_model if options.out is None else image_model)(options.model, options.observe)
     prompts = model.prompts if options.prompt is None else prompt_list(options.prompt)
     noise = torch.tensor(options.noise).float() if isinstance(options.noise, np.ndarray) else options.noise
+    if noise is not None:
+        refuse_given(options, ["seed"], "on noise that you give")
     usual = usual_count(model, len(prompts)) if noise is None else len(noise)
     count = usual if options.count is None else options.count
     if noise is not None and noise.shape != (shape := (count, *model.state_shape)):
@@ -56,14 +60,15 @@ def _sample(options: Sample, group: ProcessGroup) -> Tensor | WrittenSamples:
     if options.out is None:
         if options.animate:
             raise UserError(f"An animation is a file, so it needs {option('out')}.")
-        return showing(generation.samples(options.observe))
-    folder = group.on_leader(lambda: image_folder(options))
-    frames = generation.frames(options.observe, traced=_ANIMATED_IMAGES * options.animate)
-    if folder is None:
-        deque(frames, maxlen=0)
-    return cast(
-        WrittenSamples, group.broadcast(folder and _write(generation, frames, folder, options.animate))
-    )
+        return showing(generation.samples(options.observe), model.card.pixel_format.alpha)
+    with ExitStack() as held:
+        folder = group.on_leader(lambda: held.enter_context(image_folder(options, model)))
+        frames = generation.frames(options.observe, traced=_ANIMATED_IMAGES * options.animate)
+        if folder is None:
+            deque(frames, maxlen=0)
+        return cast(
+            WrittenSamples, group.broadcast(folder and _write(generation, frames, folder, options.animate))
+        )
 
 
 def usual_count(model: Model, prompts: int) -> int:
@@ -88,5 +93,7 @@ def _write(
                 folder.add(image, recipe | {"index": row, "prompt": generation.prompt(row)})
     grid = folder.write_grid(len(generation.prompts))
     sheets = [sheet(torch.cat(parts), 4) for parts in trajectory.values()]
-    animation = folder.write("trajectory.gif", gif(sheets)) if animate else None
+    animation = (
+        folder.write("trajectory.gif", gif(sheets, alpha=folder.pixel_format.alpha)) if animate else None
+    )
     return WrittenSamples(folder.count, evaluations, folder.images, grid, animation)

@@ -14,7 +14,7 @@ _SHIFTS = (0.6, 1.0, 1.8)
 @command(Tune)
 def tune(options: Tune) -> FewStepResult:
     """The weights do not change. `sample` uses the fit when it is asked for these steps and this guidance."""
-    model = as_model(options.model)
+    model = as_model(options.model, options.observe)
     with distillation(model, options) as job:
         job.draw(steps=max(32, 4 * options.steps), batch_size=max(2, job.rows // 8))
         frozen, sampler = job.working_copy(), job.sampler(options.steps)

@@ -100,7 +100,7 @@ def _call(command: Any, options: dict[str, Any]) -> None:
         # A command that takes a device opens its own model, which may be images or may not be needed.
         if "model" in takes and ("device" not in takes or loading.keys() - {"device"}):
             source = options.get("model") or COURSE_MODELS[options.get("scale", "quick")]
-            options["model"] = fm.load(source, **loading)
+            options["model"] = fm.load(source, **loading, observe=observe)
         result = getattr(fm, command.__name__.lower())(**options, observe=observe)
     return show(result, as_json)
 

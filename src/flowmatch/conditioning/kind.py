@@ -1,9 +1,11 @@
 """What every kind of conditioning offers."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
+import torch
+from pydantic import Field
 from torch import Tensor
 
 from flowmatch.core.errors import UserError
@@ -25,6 +27,8 @@ class Conditioning(Settings):
     kind: str = "none"
     has_null: bool = True
     """Whether the network was also trained without its condition, as guidance needs."""
+    unused_classes: Annotated[int, Field(ge=0, le=10**7)] = 0
+    """A network that had this many classes, and was fine-tuned without any, is always told "no class"."""
 
     @classmethod
     def for_training(cls, data: ImageSet, options: Training) -> Self | None:
@@ -38,7 +42,7 @@ class Conditioning(Settings):
     @property
     def embedding(self) -> Embedding:
         """What a built-in network needs to take its labels."""
-        return len(self.classes)
+        return len(self.classes) or self.unused_classes
 
     @property
     def is_conditional(self) -> bool:
@@ -59,11 +63,11 @@ class Conditioning(Settings):
 
     def encode(self, conditions: Sequence[Condition]) -> Tensor | None:
         """The labels (len(conditions), ...) of canonical conditions. That of None is the null label."""
-        return None
+        return torch.full((len(conditions),), self.unused_classes) if self.unused_classes else None
 
     def of_images(self, split: Split, rows: np.ndarray, dropped: np.ndarray) -> Tensor | None:
         """The labels of the images at `rows`, with the null label where `dropped` is true."""
-        return None
+        return self.encode([None] * len(rows))
 
     def labels(self, conditions: Sequence[Condition]) -> Tensor | None:
         """The labels of conditions as users give them."""

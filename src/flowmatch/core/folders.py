@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,25 @@ _LEFTOVERS = {LOCK_FILE, RESULTS_MARKER, ".DS_Store", "Thumbs.db", "desktop.ini"
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Be the only writer of `folder`. The system frees the lock however a process ends."""
+    """Be the only writer of `folder`. The system frees the lock however a process ends.
+
+    If nothing is written, the folders that this made are removed again.
+    """
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / LOCK_FILE).acquire(timeout=0)
     except Timeout:
         raise UserError(f"{folder} is in use by another command. Wait for it, or stop it.") from None
     with lock:
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if made and [entry.name for entry in folder.iterdir()] == [LOCK_FILE]:
+                    (folder / LOCK_FILE).unlink()
+                    for each in made:
+                        each.rmdir()
 
 
 def read_marker(folder: Path, name: str, kind: str, key: str, newest_format: int) -> Any:

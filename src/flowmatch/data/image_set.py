@@ -50,6 +50,7 @@ class ImageSet:
     fingerprint: str  # Of pixels, labels, splits and class names; not of file names or times.
     problems: tuple[Problem, ...] = ()
     kept_size: bool = True  # Whether every image had this size already.
+    own_channels: int | None = None  # Before any conversion.
     generator: "Generator | None" = None  # What is known exactly about generated data.
     pixel_format: PixelFormat = field(default_factory=PixelFormat)
 

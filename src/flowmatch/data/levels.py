@@ -154,3 +154,14 @@ def are_deep(images: np.ndarray, value_range: ValueRange) -> np.ndarray:
 def _as_levels(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
     low, high = value_range
     return ((values.astype(np.float64) - low) * (255 / (high - low))).clip(0, 255)
+
+
+def require_applied(value_range: ValueRange | None, *formats: PixelFormat) -> None:
+    """Refuse a range that none of the images read in these `formats` had any use for."""
+    if value_range is not None and all(
+        check_range(value_range) != (each.black, each.white) for each in formats
+    ):
+        raise UserError(
+            f"{option('value_range')} has no effect on ordinary 8-bit pictures or on generated data. "
+            f"Leave it out."
+        )

@@ -96,6 +96,7 @@ def open_data(
             index.fingerprint,
             tuple(summary.problems),
             kept_size=list(summary.sizes) == ["{}x{}".format(*pixels.shape[2:])],
+            own_channels=summary.channels,
             # Tensors in flowmatch's own range never were files, so their results are ordinary pictures.
             pixel_format=own.updated({"alpha": alpha, "deep": own.deep and not in_own_range}),
         )

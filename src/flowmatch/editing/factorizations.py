@@ -58,6 +58,10 @@ def by_frequency(shape: Shape, parts: int, sigmas: Sequence[float]) -> Factoriza
 def by_color(shape: Shape, parts: int, scales: Sequence[float]) -> Factorization:
     if shape[0] == 1:
         raise UserError("This model makes grey images, so they have no colour to split off.")
+    if shape[0] != 3:
+        raise UserError(
+            f"A hybrid by colour needs red, green and blue, and this model has {shape[0]} channels."
+        )
     if parts != 2 or scales:
         raise UserError(f"A hybrid by colour takes two prompts, and no {option('sigma')}.")
     return Factorization((grey, unchanged), ("in grey", "in colour"), (1, 1), ())

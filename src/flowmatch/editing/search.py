@@ -47,6 +47,8 @@ class Candidates(NamedTuple):
     indices: Tensor
     """Each one's number under its seed."""
     recipe: dict[str, object]
+    alpha: bool
+    """Whether the last channel is opacity."""
 
 
 def search(
@@ -90,12 +92,8 @@ def search(
                 best[index // tries], scores[:, index // tries], indices[index // tries] = image, new, index
             index += 1
     order = scores.amin(0).argsort(descending=True, stable=True)
-    return Candidates(
-        best[order],
-        scores[:, order],
-        indices[order],
-        generation.recipe | {"prompts": prompts, "tries": tries},
-    )
+    recipe = generation.recipe | {"prompts": prompts, "tries": tries}
+    return Candidates(best[order], scores[:, order], indices[order], recipe, model.card.pixel_format.alpha)
 
 
 def prompt_fit(make_field: FieldMaker, unconditional: bool, images: Tensor, prompt: Condition) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 from flowmatch.core.errors import UserError
 from flowmatch.core.events import Observer, Progress
 from flowmatch.core.files import write_atomically
-from flowmatch.data import ImageSet
+from flowmatch.data import ImageSet, Split
 from flowmatch.data.cache import cache_key, cache_root
 from flowmatch.evaluation.features import Extractor
 from flowmatch.runtime.devices import batches
@@ -32,14 +32,14 @@ def write_features(files: Mapping[Path, Extractor], images: Iterable[Tensor]) ->
 
 
 def reference_features(
-    extractor: Extractor, data: ImageSet, rows: np.ndarray, observe: Observer
+    extractor: Extractor, data: ImageSet, split: Split, rows: np.ndarray, observe: Observer
 ) -> np.ndarray:
-    """The features of the training images at `rows`, cached under a fingerprint of all that decides them."""
+    """The features of the images of `split` at `rows`, cached under a digest of what decides them."""
     fingerprint = {
         "format": FORMAT,
         "data": data.fingerprint,
         "shape": list(data.shape),
-        "rows": hashlib.sha256(data.train.rows[rows].tobytes()).hexdigest(),
+        "rows": hashlib.sha256(split.rows[rows].tobytes()).hexdigest(),
         "features": extractor.name,
         "weights": extractor.weights,
     }
@@ -49,7 +49,7 @@ def reference_features(
 
     def images() -> Iterable[Tensor]:
         for batch in batches(len(rows), 128):
-            yield data.train.images(rows[batch])
+            yield split.images(rows[batch])
             observe(Progress("Reading the reference's features", batch.stop, len(rows)))
 
     with FileLock(stem.with_suffix(".lock")):

@@ -13,6 +13,7 @@ from torch.nn import functional
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError, option, require_extra
 from flowmatch.core.files import digest_of
+from flowmatch.core.pictures import visible
 from flowmatch.core.pixels import to_levels
 
 DINOV2 = "facebook/dinov2-small"
@@ -30,7 +31,7 @@ class Extractor:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """Features (B, width) of images in [-1, 1], as they would be after saving: 8-bit and RGB."""
-        levels = to_levels(images).expand(-1, 3, -1, -1).to(self.device)
+        levels = to_levels(visible(images)).expand(-1, 3, -1, -1).to(self.device)
         return torch.cat([self.network(part).float().cpu() for part in levels.split(self._batch_size)])
 
     @property

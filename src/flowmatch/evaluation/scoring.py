@@ -39,6 +39,7 @@ FEATURE_METRICS: dict[str, tuple[str, Callable[[np.ndarray, np.ndarray], float]]
     "precision-dinov2": ("dinov2", distances.share_covered),
     "recall-dinov2": ("dinov2", lambda samples, reference: distances.share_covered(reference, samples)),
 }
+DINOV2_METRICS = tuple(name for name in FEATURE_METRICS if "dinov2" in name)
 DENOISING_METRICS = ("psnr", "excess")
 SAMPLE_METRICS = (*FEATURE_METRICS, "residual")
 
@@ -95,6 +96,8 @@ class Scorer:
     observe: Observer
     limit: int | None = None
     """The model's training split is limited to this. The reference is not, so that all limits share it."""
+    reference: str = "train"
+    """The split that samples are compared with."""
 
     def check(self) -> None:
         """Refuse what cannot be measured, and fetch any weights, before the long work starts."""
@@ -106,7 +109,7 @@ class Scorer:
             for name in scoring.splits:
                 _rows(self._split(name), name, scoring.count, _DENOISED_IMAGES)
         if self.extractors and len(self._reference_rows) < 4:
-            raise UserError("A feature distance needs at least 4 training images as its reference.")
+            raise UserError("A feature distance needs at least 4 images as its reference.")
         if self.extractors and (
             warning := scoring.updated({"reference_count": len(self._reference_rows)}).warning
         ):
@@ -169,7 +172,9 @@ class Scorer:
                 {Path(scratch) / name: each for name, each in self.extractors.items()}, counted()
             )
             for (name, extractor), values in zip(self.extractors.items(), features, strict=True):
-                reference = reference_features(extractor, self.data, self._reference_rows, self.observe)
+                reference = reference_features(
+                    extractor, self.data, self._reference, self._reference_rows, self.observe
+                )
                 for metric in self.scoring.among(FEATURE_METRICS):
                     if FEATURE_METRICS[metric][0] == name:
                         result[metric] = FEATURE_METRICS[metric][1](values, reference)
@@ -180,16 +185,20 @@ class Scorer:
         if self.extractors:
             references = len(self._reference_rows)
             result["reference"] = {
-                "split": "train",
+                "split": self.reference,
                 "count": references,
                 "fingerprint": self.data.fingerprint,
             }
             result["features"] = {each.name: each.weights for each in self.extractors.values()}
         return result
 
+    @property
+    def _reference(self) -> Split:
+        return getattr(self.data, self.reference)
+
     @cached_property
     def _reference_rows(self) -> np.ndarray:
-        return _rows(self.data.train, "train", self.scoring.reference_count, len(self.data.train))
+        return _rows(self._reference, self.reference, self.scoring.reference_count, len(self._reference))
 
     def _split(self, name: str) -> Split:
         return getattr(self.data.limited(self.limit), name)

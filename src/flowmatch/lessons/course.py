@@ -21,6 +21,7 @@ from flowmatch.lessons.syllabus import SECTIONS, chosen, words
 from flowmatch.lessons.trainings import SHRUNK, PartB
 from flowmatch.models import Model
 from flowmatch.options.analysis import COURSE_MODELS, Course
+from flowmatch.options.declaration import refuse_given
 from flowmatch.outputs.charts import equation
 from flowmatch.outputs.pages import Displayed, render
 
@@ -48,13 +49,17 @@ def course(options: Course) -> CourseResult:
             f"{folder} holds the course at the {stored['scale']} scale. Choose another {option('out')}."
         )
 
+    for letter, names in [("A", ["model", "image"]), ("B", ["data"])]:
+        if not any(code.startswith(letter) for code in codes):
+            refuse_given(options, names, f"outside Part {letter}")
+
     quick = scale == "quick"
     parts: dict[str, PartA | PartB] = {}
     if codes[0].startswith("A"):
         if model is None and not quick:
             observe(Notice("Part A needs PixNerd: a download of about 9 GB, and hours without a GPU."))
         parts["A"] = part = _part_a(
-            image_model(model or COURSE_MODELS[scale], device), listed(options.image), observe
+            image_model(model or COURSE_MODELS[scale], observe, device), listed(options.image), observe
         )
         codes = _possible(codes, part, observe)
     if codes[-1].startswith("B"):

@@ -15,6 +15,7 @@ from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Notice, Observer, renamed
 from flowmatch.core.settings import Scale
 from flowmatch.data import ImageSet, open_data
+from flowmatch.data.reading import RULES, Rules
 from flowmatch.flow import Flow
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.models import Model
@@ -49,8 +50,14 @@ class PartB:
     observe: Observer
 
     @cached_property
+    def rules(self) -> Rules:
+        """Those by which the folder's earlier trainings read the data."""
+        configs = (RunFolder(run).read_config() for run in (self.folder / "runs").glob("*/"))
+        return next((config.rules for config in configs if config), RULES)
+
+    @cached_property
     def data(self) -> ImageSet:
-        data = open_data(self.source, size=28, channels=1, observe=self.observe)
+        data = open_data(self.source, size=28, channels=1, rules=self.rules, observe=self.observe)
         if len(data.classes) < 2 or not len(data.test):
             raise UserError(
                 f"Part B needs classes and held-out images, as MNIST has, and {data.name} lacks them."
@@ -87,11 +94,12 @@ class PartB:
             if not (config := RunFolder(run).read_config()):
                 continue
             # A training without classes has another fingerprint of the same images.
-            data = open_data(self.source, size=28, channels=1, classes=config.request.classes)
+            data = open_data(
+                self.source, size=28, channels=1, classes=config.request.classes, rules=config.rules
+            )
             if config.data.fingerprint != data.fingerprint:
                 raise UserError(
-                    f"{self.folder} holds trainings on other data, {config.data.name}. "
-                    f"Choose another {option('out')}."
+                    f"{self.folder} holds trainings on other data. Choose another {option('out')}."
                 )
 
     def trained(self, recipe: str, exhibit: Exhibit) -> "Training":
@@ -105,6 +113,7 @@ class PartB:
             recipe=recipe,
             **options,
             device=self.device,
+            rules=self.rules,
             previews=False,
             report=False,
             observe=lambda event: None if isinstance(event, Notice) else observe(event),

@@ -10,6 +10,7 @@ from flowmatch.codecs.pixels import Pixels
 from flowmatch.conditioning import Conditioning, from_stored
 from flowmatch.core.settings import Fit, Settings
 from flowmatch.core.tensor_files import read_header
+from flowmatch.data import PixelFormat
 from flowmatch.models.roles import AnyRole, Role
 from flowmatch.nets import AnyArchitecture, Custom
 from flowmatch.sampling.fitted import Fitted
@@ -20,9 +21,8 @@ MAX_VALUES = 2**26
 
 
 class Provenance(Settings):
-    """How `train` made a model. It holds no paths, since the file is meant to be shared."""
+    """How `train` made a model. It holds no paths or names of data, since the file is shared."""
 
-    data: str
     fingerprint: str
     fit: Fit
     steps: int
@@ -34,6 +34,8 @@ class Card(Settings):
     shape: Annotated[tuple[PositiveInt, ...], Field(max_length=8)]
     """Of one sample, as users give and get it."""
     codec: Pixels = Pixels()
+    pixel_format: PixelFormat = PixelFormat()
+    """How its training images were stored. New images are read, and results written, in the same way."""
     conditioning: Annotated[SerializeAsAny[Conditioning], BeforeValidator(from_stored)] = Conditioning()
     architecture: AnyArchitecture
     parameterization: str
@@ -51,6 +53,8 @@ class Card(Settings):
             return stored
         card = stored | {"format": FORMAT}
         card["codec"] = {"clipped": card.pop("pixels", None)}
+        if isinstance(training := card.get("training"), dict):
+            card["training"] = {key: value for key, value in training.items() if key != "data"}
         classes, has_null = card.pop("classes", None), card.pop("unconditional", None)
         if classes != []:
             card["conditioning"] = {"kind": "classes", "names": classes, "has_null": has_null}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowmatch.core.errors import UserError
+from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Observer, Progress, ignore
 from flowmatch.core.fields import Condition, State
 from flowmatch.models.model import Model
@@ -59,12 +59,17 @@ class Generation:
     ) -> "Generation":
         """With the `usual` sampler, by default the model's, changed by the options of the same names."""
         changes = {name: getattr(options, name, None) for name in Sampler.model_fields}
-        if options.guidance == model.card.role.folded_guidance:  # It is in the weights already.
-            changes["guidance"] = None
+        if (folded := model.card.role.folded_guidance) is not None and changes.pop("guidance") not in (
+            None,
+            folded,
+        ):
+            model.card.role.require_flow()  # Its weights apply their own guidance, and no other.
         sampler, negative = (
             (usual or model.sampler).updated(changes),
             getattr(options, "negative_prompt", None),
         )
+        if changes["guidance_interval"] and sampler.guidance == 1:
+            raise UserError(f"{option('guidance_interval')} has no effect at guidance 1. Raise the guidance.")
         plain = technique is from_noise and options.solver is None and negative is None
         how = options.batch_size, technique, model.solver_for(sampler) if plain else None
         return Generation(model, prompts, count, sampler, options.seed, negative, None, *how)

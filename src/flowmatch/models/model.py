@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from itertools import chain
 from numbers import Integral
@@ -108,9 +108,11 @@ class Model:
 
     @property
     def name(self) -> str:
-        """What made an image, in words that hold no path."""
-        training = self.card.training
-        return f"{training.data}, {training.steps} steps" if training else self.card.architecture.summary
+        """What made an image, in words that name neither a path nor the data."""
+        summary, training = self.card.architecture.summary, self.card.training
+        return (
+            f"{summary}; {training.steps} steps on data {training.fingerprint[:8]}" if training else summary
+        )
 
     @property
     def fit(self) -> Fit:
@@ -212,4 +214,8 @@ def as_list(condition: Condition | Sequence[Condition] | Tensor) -> list[Conditi
         return condition.reshape(-1).tolist()
     if condition is None or isinstance(condition, str | int | Integral):
         return [condition]
+    if isinstance(condition, Mapping | Set) or not isinstance(condition, Iterable):
+        raise UserError(
+            f"A prompt is a text, a class or None, or a list of them, not a {type(condition).__name__}."
+        )
     return list(condition)

@@ -27,6 +27,10 @@ class Architecture(Settings):
     def summary(self) -> str:
         raise NotImplementedError
 
+    @property
+    def takes_classes(self) -> bool:
+        return True
+
     def build(self, shape: Shape, embedding: Embedding) -> nn.Module:
         """The network for states of `shape`. Muon trains the weights that its `hidden_weights()` gives."""
         raise NotImplementedError

@@ -28,6 +28,10 @@ class Course(Architecture):
     def summary(self) -> str:
         return f"the course's U-Net ({self.task}), width {self.width}"
 
+    @property
+    def takes_classes(self) -> bool:
+        return self.task == "class"
+
     def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
         classes = embedding if isinstance(embedding, int) else 0
         if tuple(shape[1:]) != (28, 28):

@@ -57,8 +57,9 @@ class Evaluate(Solving, DataReading, FeatureWeights, OnDevice, Parallel):
     distance, the number of samples; by default 50,000, or all of a folder."""
     at: Numbers | None = None
     """A time to denoise from, or several. By default the paper's: 0.1, 0.3, 0.6, 0.9 and 0.95."""
-    split: Names = "test"
-    """For psnr: test (the default), train or both. Feature distances are to the training split."""
+    split: Names | None = None
+    """For psnr: test (the default), train or both. Feature distances are to the training split, unless they
+    alone are measured and this names the other."""
     reference_count: int | None = None
     """Compare samples with only the first so many training images."""
 

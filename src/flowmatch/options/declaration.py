@@ -4,9 +4,12 @@ import ast
 import dataclasses
 import inspect
 import sys
+from collections.abc import Iterable
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
+
+from flowmatch.core.errors import UserError, option
 
 T = TypeVar("T")
 
@@ -56,3 +59,12 @@ def _help_texts(module: str) -> dict[tuple[str, str], str]:
         for field, text in pairwise(owner.body)
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
     }
+
+
+def refuse_given(options: Any, names: Iterable[str], reason: str) -> None:
+    """Refuse any of the options `names` that is not at its default, since it would have no effect."""
+    for name in names:
+        value, default = getattr(options, name), options.__dataclass_fields__[name].default
+        if value is not default and (type(value) not in (int, float, str, tuple) or value != default):
+            shown = option(name, value if isinstance(value, bool) else None)
+            raise UserError(f"{shown} has no effect {reason}. Leave it out.")

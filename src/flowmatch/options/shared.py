@@ -61,12 +61,15 @@ class Loading(OnDevice):
 class DataReading:
     classes: bool | None = None
     """Whether to use the data's classes. By default they are used."""
+    labels: str | None = None
+    """Where classes come from: folders (the first level), leaf (the folder that holds the image), or a column
+    of the data's label table. By default the table's labels if there is one, or else folders."""
     value_range: tuple[float, float] | None = None
-    """The values of black and white, for data stored as floats."""
+    """The values of black and white, for data that is not ordinary 8-bit pictures."""
 
 
 @dataclass(frozen=True)
-class Load(Loading):
+class Load(Loading, Observed):
     """Open a model."""
 
     source: Source

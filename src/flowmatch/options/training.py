@@ -14,6 +14,7 @@ from flowmatch.options.shared import Choice, DataReading, Observed, OnDevice, Pa
 
 if TYPE_CHECKING:
     from flowmatch.data import Data
+    from flowmatch.data.reading import Rules
     from flowmatch.models import Model
 
 
@@ -88,6 +89,8 @@ class Train(Training, OnDevice, Parallel):
     """Write report.html at the end."""
     tensorboard: bool = False
     """Also log to the folder tensorboard/ in the run."""
+    rules: Rules = python_only(2)
+    """The version of the rules by which a new run reads its data. A stored study gives its own."""
     started: float | None = python_only(None)
     """When the minutes began to count, on `time.monotonic`. By default, now."""
 

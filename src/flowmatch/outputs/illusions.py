@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flowmatch.core.notebook import showing
-from flowmatch.core.pictures import png
+from flowmatch.core.pictures import png, visible
 from flowmatch.editing.search import Candidates, Sight
 from flowmatch.outputs.animations import Scene, tour
 from flowmatch.outputs.image_folder import ImageFolder
@@ -49,7 +49,7 @@ class Illusions:
 
     @property
     def images(self) -> Tensor:
-        return showing(self.first_view(self.found.canvases))
+        return showing(self.first_view(self.found.canvases), self.found.alpha)
 
     @property
     def views(self) -> Tensor:
@@ -84,7 +84,7 @@ class Illusions:
 
     def scenes(self, rank: int = 0) -> list[Scene]:
         """The way to each view of one candidate, beginning with the view that needs no movement."""
-        image = self.found.canvases[rank]
+        image = visible(self.found.canvases[rank], self.found.alpha)
         side = max(image.shape[1:])
         zoom = _ANIMATED_SIDE // side or _ANIMATED_SIDE / side
 
@@ -109,4 +109,4 @@ class Illusions:
         return WrittenIllusions(folder.count, scores, folder.images, grid, sheet, animation, self)
 
     def _repr_png_(self) -> bytes:
-        return png(self.sheet.picture())
+        return png(self.sheet.picture(self.found.alpha))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from flowmatch.core.pictures import to_pillow
+from flowmatch.core.pictures import to_pillow, visible
 from flowmatch.outputs.lettering import line_height, write
 
 _SMALLEST_TILE, _LARGEST_TILE = 96, 256
@@ -30,7 +30,7 @@ class Row(NamedTuple):
 class Sheet:
     rows: Sequence[Row]
 
-    def picture(self) -> Image.Image:
+    def picture(self, alpha: bool = True) -> Image.Image:
         """Every tile at the size of the largest, brought to between about 100 and 256 pixels."""
         height, width = max((tile.image.shape[1:] for row in self.rows for tile in row.tiles), key=max)
         side = max(height, width)
@@ -48,7 +48,7 @@ class Sheet:
         for row, height, gap in zip(self.rows, heights, below, strict=True):
             write(draw, row.name, margin / 2, top + max(height / 2 - 20, -4), margin - _GAP, lines=4)
             for column, tile in enumerate(row.tiles):
-                picture, left = to_pillow(tile.image), margin + column * (width + _GAP)
+                picture, left = to_pillow(visible(tile.image, alpha)), margin + column * (width + _GAP)
                 if not tile.actual_size:
                     resampling = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.LANCZOS
                     picture = picture.resize((width, height), resampling)

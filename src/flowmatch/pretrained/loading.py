@@ -5,9 +5,11 @@ from pathlib import Path
 
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError, option
+from flowmatch.core.events import Notice, Observer
 from flowmatch.core.files import CONFIG_FILE, METRICS_FILE, MODEL_FILE, PathLike, user_path
 from flowmatch.core.tensor_files import is_foreign
 from flowmatch.data import parse_size
+from flowmatch.data.archives import ARCHIVE_SUFFIX
 from flowmatch.models import Model
 from flowmatch.nets import factory_for
 from flowmatch.nets.layers import parameter_count
@@ -28,7 +30,7 @@ def load_model(asked: Load) -> Model:
         asked.more_tokens,
         None if asked.text_encoder is None else str(asked.text_encoder),
     )
-    factory, path = factory_for(asked.network), locate_model(source, options)
+    factory, path = factory_for(asked.network), locate_model(source, asked.observe, options)
     if is_our_file(path):
         model = Model.read(path, factory)
     elif factory:
@@ -49,8 +51,14 @@ def load_model(asked: Load) -> Model:
     return model
 
 
-def as_model(model: Model | PathLike, device: str | None = None) -> Model:
-    return model if isinstance(model, Model) else load_model(Load(model, device=device))
+def as_model(source: Model | PathLike, observe: Observer, device: str | None = None) -> Model:
+    """The model that `source` is or names. If its training is unfinished, `observe` is told."""
+    model = source if isinstance(source, Model) else load_model(Load(source, device=device, observe=observe))
+    if (training := model.card.training) and training.steps != (planned := training.recipe.get("steps")):
+        observe(
+            Notice(f"This model's training is unfinished: it has had {training.steps} of {planned} steps.")
+        )
+    return model
 
 
 def is_our_file(path: Path) -> bool:
@@ -69,10 +77,10 @@ def is_model_path(path: Path) -> bool:
 
 def is_image_folder(source: PathLike) -> bool:
     path = user_path(source)
-    return not is_model_path(path) if path.is_dir() else path.suffix.lower() == ".zip"
+    return not is_model_path(path) if path.is_dir() else bool(ARCHIVE_SUFFIX.search(path.name))
 
 
-def locate_model(source: PathLike, options: Options | None = None) -> Path:
+def locate_model(source: PathLike, observe: Observer, options: Options | None = None) -> Path:
     """Our model file, or the file or folder of a pretrained model, downloaded if need be."""
     path = user_path(source)
     if not path.exists():
@@ -83,6 +91,7 @@ def locate_model(source: PathLike, options: Options | None = None) -> Path:
                 f"There is no model at {source}. Give a run folder, a .safetensors file, "
                 f"{', '.join(BUNDLED_MODELS)}, or a Hub id."
             )
+        hub.announce(source, observe)
         path = _download(source, options or Options(pick_device()))
     if not path.is_dir() or _is_pretrained(path):
         return path

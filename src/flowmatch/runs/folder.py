@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import model_validator
+
 from flowmatch.core.errors import DamagedError, UserError, option
 from flowmatch.core.files import CONFIG_FILE, METRICS_FILE, MODEL_FILE, write_atomically
 from flowmatch.core.folders import claimed, read_marker
 from flowmatch.core.settings import Settings
 from flowmatch.core.tensor_files import read_tensors
-from flowmatch.data import Fit, ImageSet
+from flowmatch.data import Fit, ImageSet, PixelFormat
+from flowmatch.data.reading import Rules
 from flowmatch.models.card import FORMAT as MODEL_FORMAT
 from flowmatch.models.card import Card
 from flowmatch.runs.checkpoints import Checkpoints
 from flowmatch.training.plan import Plan
 from flowmatch.training.request import Request
 
-FORMAT = 1
+FORMAT = 2
 
 _IGNORE_FILE = ".gitignore"
 _PRIVATE = """\
@@ -35,18 +38,20 @@ stages/
 
 
 class DataRecord(Settings):
-    name: str
+    """It leaves out the data's name, since a run folder is meant to be shared."""
+
     fingerprint: str
     shape: tuple[int, int, int]
     classes: tuple[str, ...]
     fit: Fit
+    pixel_format: PixelFormat = PixelFormat()
     train: int
     test: int
 
     @staticmethod
     def of(data: ImageSet, fit: Fit) -> "DataRecord":
         return DataRecord(
-            name=data.name,
+            pixel_format=data.pixel_format,
             fingerprint=data.fingerprint,
             shape=data.shape,
             classes=data.classes,
@@ -59,14 +64,28 @@ class DataRecord(Settings):
 class RunConfig(Settings):
     """`config.json`: what was asked, of which data, and the plan made from that. It is written once."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
+    rules: Rules
+    """The version of the rules by which its data is read."""
     request: Request
     parent: str | None
     """The SHA-256 of the model file that the run started from."""
+    unused_classes: int = 0
+    """Those of that model, if this run has none."""
     objective: tuple[float, ...]
     """The weighting and times at a few points, which tell apart two functions of one name."""
     data: DataRecord
     plan: Plan
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        if not (
+            isinstance(stored, dict) and stored.get("format") == 1 and isinstance(stored.get("data"), dict)
+        ):
+            return stored
+        data = {key: value for key, value in stored["data"].items() if key != "name"}
+        return stored | {"format": FORMAT, "rules": 1, "data": data}
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,22 @@
 """Planning a new run, or checking that a command is the one that a stored run began with."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from flowmatch.core.errors import UserError, option
-from flowmatch.core.events import Notice
+from flowmatch.core.events import Notice, Observer
 from flowmatch.core.files import PathLike, digest_of, is_named, user_path
 from flowmatch.data import Data, ImageSet
+from flowmatch.data.levels import require_applied
 from flowmatch.flow import Denoising
 from flowmatch.models import Model
 from flowmatch.nets import Custom, Factory, factory_for
+from flowmatch.nets.families import preset
+from flowmatch.options.declaration import refuse_given
 from flowmatch.options.shared import Load
 from flowmatch.options.training import Train
 from flowmatch.pretrained.checkpoints import SUFFIXES
@@ -22,7 +27,8 @@ from flowmatch.runs.run import Run
 from flowmatch.runtime.devices import has_native_bfloat16, pick_device
 from flowmatch.runtime.group import ProcessGroup
 from flowmatch.runtime.memory import keep_freed_memory
-from flowmatch.training.data import open_training_data
+from flowmatch.training.data import Like, open_training_data
+from flowmatch.training.fine_tuning import changes_from, table_size
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
 from flowmatch.training.setup import TrainingSetup
@@ -33,7 +39,14 @@ _BUDGET = {"minutes", "steps"}
 
 def open_run(options: Train, group: ProcessGroup) -> Run:
     """All that can be refused is refused here, before the folder is made or changed."""
-    request, folder, observe = Request.of(options), RunFolder(user_path(options.out)), options.observe
+    folder, observe = RunFolder(user_path(options.out)), options.observe
+    stored = group.from_leader(folder.read_config)
+    rules = stored.rules if stored else options.rules
+    if rules == 1 and options.recipe.startswith("course"):  # Its recipe overrode these when it began.
+        usual = {"weighting": "velocity", "times": "uniform", "classes": True}
+        overridden: Any = {name: None for name in usual if getattr(options, name) == usual[name]}
+        options = replace(options, **overridden)
+    request = Request.of(options)
     objective = Denoising(
         options.weighting or request.weighting, options.times or request.times, request.pairing
     )
@@ -43,35 +56,60 @@ def open_run(options: Train, group: ProcessGroup) -> Run:
         options.started or 0.0,
     )
     keep_freed_memory()
-    stored = group.from_leader(folder.read_config)
     if stored:
         _require_same_request(folder, stored, request, objective, options.data)
     # To resume, the others need only the leader's checkpoint.
     parent, digest = (
-        _read_parent(folder, stored, options.from_model, factory)
+        _read_parent(folder, stored, options.from_model, factory, observe)
         if group.is_leader or not stored
         else (None, None)
     )
-    fit = stored.data.fit if stored else request.fit or (parent.fit if parent else "crop")
-    fixed_shape = stored.data.shape if stored else parent.shape if parent else None
-    images = open_training_data(options.data, request, device, fit, fixed_shape, observe).limited(
-        request.limit
-    )
+    like: Like | None = None
+    if stored:
+        like = Like(stored.data.shape, stored.data.fit, stored.data.pixel_format if stored.parent else None)
+    elif parent:
+        like = Like(parent.shape, request.fit or parent.fit, parent.card.pixel_format)
+    images = open_training_data(options.data, request, device, rules, like, observe).limited(request.limit)
     if len(set(group.gather(images.fingerprint))) > 1:
         raise UserError(f"{images.name} differs from one machine to another. Give each the same copy.")
-    setup = TrainingSetup(request, images, objective, device, factory, parent, group, options.micro_batch)
+    unused = stored.unused_classes if stored else table_size(parent) if parent and not images.classes else 0
+    setup = TrainingSetup(
+        request, images, objective, device, factory, parent, group, options.micro_batch, unused
+    )
     if stored:
         _require_same_data(folder, config := stored, images)
     else:
-        data, plan = DataRecord.of(images, fit), make_plan(setup, started, observe)
+        _refuse_unused(request, images)
+        for change in changes_from(parent, images, request) if parent else ():
+            observe(Notice(change))
+        data, plan = (
+            DataRecord.of(images, like.fit if like else request.fit or "crop"),
+            make_plan(setup, started, observe),
+        )
         config = group.broadcast(
-            RunConfig(request=request, parent=digest, objective=objective.profile(), data=data, plan=plan)
+            RunConfig(
+                rules=rules,
+                unused_classes=unused,
+                request=request,
+                parent=digest,
+                objective=objective.profile(),
+                data=data,
+                plan=plan,
+            )
         )
     plan = config.plan
     if plan.recipe.precision == "bfloat16" and not (request.precision or has_native_bfloat16(device)):
         observe(Notice("This device has no native bfloat16, so the run goes on in float32."))
         plan = plan.updated({"recipe": plan.recipe.updated({"precision": "float32"})})
     return Run(folder, config, setup, setup.trainer(plan), started)
+
+
+def _refuse_unused(request: Request, images: ImageSet) -> None:
+    if not images.classes and request.class_dropout:
+        refuse_given(request, ["class_dropout"], "without classes")
+    require_applied(request.value_range, images.pixel_format)
+    if images.classes and (published := preset(request.network)) and not published.takes_classes:
+        raise UserError(f"The network {request.network} cannot use classes. Add {option('classes', False)}.")
 
 
 def _require_same_request(
@@ -113,14 +151,18 @@ def _require_same_request(
 
 
 def _read_parent(
-    folder: RunFolder, stored: RunConfig | None, source: PathLike | None, factory: Factory | None
+    folder: RunFolder,
+    stored: RunConfig | None,
+    source: PathLike | None,
+    factory: Factory | None,
+    observe: Observer,
 ) -> tuple[Model | None, str | None]:
     """The model to fine-tune and its digest. A run with weights of its own no longer needs that model."""
     if str(source).lower() == PIXNERD.lower():  # Before its download.
         raise UserError(_NO_CAPTIONS)
     independent = folder.checkpoints.exist() or folder.model.exists()
     try:
-        path = None if source is None else locate_model(source)
+        path = None if source is None else locate_model(source, observe)
     except UserError:
         if not (stored and stored.parent and independent):
             raise
@@ -154,7 +196,7 @@ def _require_same_data(folder: RunFolder, stored: RunConfig, data: ImageSet) -> 
     before = stored.data
     if data.fingerprint != before.fingerprint:
         raise UserError(
-            f"{folder.path} began on other data: {before.name} with {before.train + before.test:,} images, "
+            f"{folder.path} began on other data, with {before.train + before.test:,} images, "
             f"whose contents differ from those of {data.name} with {len(data.train) + len(data.test):,}. "
             f"Restore that data, or choose another {option('out')} and add {option('from_model')} "
             f"{shlex.quote(str(folder.path))}."

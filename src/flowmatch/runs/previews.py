@@ -23,7 +23,13 @@ def preview(model: Model, setup: TrainingSetup, workload: Workload, path: Path) 
         with suppress(DivergedError):  # Whether the run goes on is for the trainer to say.
             images = Generation(model, model.prompts, workload.preview_samples, PREVIEW_SAMPLER).samples()
             path.parent.mkdir(exist_ok=True)
-            write_atomically(path, png(sheet(images, columns_for(len(images), len(model.prompts)))))
+            write_atomically(
+                path,
+                png(
+                    sheet(images, columns_for(len(images), len(model.prompts))),
+                    alpha=model.card.pixel_format.alpha,
+                ),
+            )
     count = min(workload.held_out_images, len(setup.data.test))
     loss = held_out_loss(model, setup, count, workload.batch_size) if count else math.nan
     return {"held_out_loss": loss} if math.isfinite(loss) else {}

@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 
-from flowmatch.core.errors import UserError, option
+import torch
+from torch import Tensor, nn
+
+from flowmatch.core.errors import DivergedError, UserError, option
 from flowmatch.core.events import Notice, Observer, ignore
+from flowmatch.core.randomness import seeded_torch, stream
 from flowmatch.flow import Flow
 from flowmatch.models import Model, Provenance
 from flowmatch.nets.layers import parameter_count
@@ -20,6 +24,15 @@ from flowmatch.training.setup import TrainingSetup
 from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
 
+_DIVERGED_RATIO = 1.5
+
+
+class _Silent(nn.Module):
+    """The network that has learned nothing."""
+
+    def forward(self, x: Tensor, t: Tensor, label: Tensor | None) -> Tensor:
+        return torch.zeros_like(x)
+
 
 @dataclass
 class Run:
@@ -31,6 +44,10 @@ class Run:
     """When the run would have begun, on `time.monotonic`, had it never been stopped."""
     _unlogged: list[Step] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        silent = Flow(_Silent(), self.config.plan.parameterization).eval()
+        self._untrained_loss = max(map(self._probe, (self.trainer.average, silent)))
+
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
@@ -40,7 +57,6 @@ class Run:
         """The averaged weights as they are now."""
         data, plan = self.config.data, self.config.plan
         training = Provenance(
-            data=data.name,
             fingerprint=data.fingerprint,
             fit=data.fit,
             steps=self.trainer.step,
@@ -71,12 +87,36 @@ class Run:
             return run_steps(self.trainer, [], lambda: None, 0, ignore)
         try:
             with open_log(self.folder, self.trainer.step, options.tensorboard) as log:
-                consumers: list[Consumer] = [self._keep_stage, partial(self._log, log, options.previews)]
+                consumers: list[Consumer] = [
+                    self._require_learning,
+                    self._keep_stage,
+                    partial(self._log, log, options.previews),
+                ]
                 run_steps(self.trainer, consumers, self._save, options.checkpoint_seconds, options.observe)
         except Exception:
             if self.trainer.step == 0:
                 self.folder.abandon()
             raise
+
+    @torch.no_grad()
+    def _probe(self, flow: Flow) -> float:
+        """The loss on a few rows of the first batch, always with the same noise."""
+        with seeded_torch(stream(0, "probe"), self.trainer.device):
+            return float(
+                self.trainer.loss(flow, 0, slice(0, None, -(-self.config.plan.recipe.batch_size // 16)))
+            )
+
+    def _require_learning(self, step: Step) -> None:
+        """A rate that is too high can wreck a model without any number ceasing to be finite."""
+        if (
+            step.number == self.trainer.schedule.steps
+            and (ratio := self._probe(self.trainer.average) / max(self._untrained_loss, 1e-12))
+            > _DIVERGED_RATIO
+        ):
+            raise DivergedError(
+                f"Training diverged: its loss ended {ratio:,.1f} times as high as an untrained model's. "
+                f"Try a lower {option('learning_rate')} in a new folder."
+            )
 
     def _keep_stage(self, step: Step) -> None:
         recipe = self.config.plan.recipe
@@ -109,9 +149,10 @@ class Run:
     def _description(self) -> str:
         data, plan, trainer = self.config.data, self.config.plan, self.trainer
         (channels, height, width), recipe = data.shape, plan.recipe
+        kind = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
         begin = f"Resuming at step {trainer.step:,}" if trainer.step else "Training"
         return (
-            f"{begin} on {data.train:,} {'grey' if channels == 1 else 'colour'} {height}x{width} images "
+            f"{begin} on {data.train:,} {kind} {height}x{width} images "
             f"in {len(data.classes) or 'no'} classes, with {data.test:,} held out.\n"
             f"Network: {plan.architecture.summary}; {parameter_count(trainer.flow):,} parameters.\n"
             f"Plan: {recipe.steps:,} steps of {recipe.batch_size} images "

@@ -17,6 +17,7 @@ from flowmatch.core.files import write_atomically
 from flowmatch.core.folders import LOCK_FILE
 from flowmatch.core.pictures import png, sheet
 from flowmatch.data import ImageSet
+from flowmatch.data.reading import Rules
 from flowmatch.evaluation.scoring import DENOISING_METRICS, SAMPLE_METRICS, Scorer, Scoring
 from flowmatch.models.generation import Generation
 from flowmatch.runtime.devices import pick_device
@@ -41,6 +42,7 @@ class Cell:
     scoring: Scoring
     sampler: Sampler
     root: Path
+    rules: Rules
 
     @property
     def point(self) -> Point:
@@ -92,16 +94,14 @@ class Cell:
                 if self.scores() is None:
                     whole = self._data(device)
                     bare: Any = {"device": device, "group": ALONE, "previews": False, "report": False}
-                    train(self.data, self.run, **dict(self.request), **bare)
+                    train(self.data, self.run, **dict(self.request), rules=self.rules, **bare)
                     self._score(whole, device)
             except DivergedError as error:
                 _store(self._divergence, {"diverged": str(error)})
         return True
 
     def _data(self, device: str | None) -> ImageSet:
-        whole = open_training_data(
-            self.data, self.request, pick_device(device), self.request.fit or "crop", None
-        )
+        whole = open_training_data(self.data, self.request, pick_device(device), self.rules)
         if whole.fingerprint != self.identity[0]:
             raise UserError(
                 f"{self.data} changed during the study. Restore it, or repeat the command to start over."
@@ -119,7 +119,10 @@ class Cell:
         measured = self.scoring.among(SAMPLE_METRICS)
         generation = Generation(model, model.prompts, SHOWN_SAMPLES, self.sampler, _EVALUATION_SEED)
         try:
-            write_atomically(self.picture, png(sheet(generation.samples(), SHOWN_SAMPLES // 2)))
+            write_atomically(
+                self.picture,
+                png(sheet(generation.samples(), SHOWN_SAMPLES // 2), alpha=whole.pixel_format.alpha),
+            )
             batches = replace(generation, count=self.scoring.sample_count).batches()
             _store(files["samples"], scorer.samples(batches) if measured else {})
         except DivergedError as error:  # Its PSNR still stands.

@@ -9,6 +9,7 @@ import torch
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Observer
 from flowmatch.data import ImageSet
+from flowmatch.data.reading import RULES, Rules
 from flowmatch.data.synthetic import Gaussian
 from flowmatch.evaluation.scoring import Scorer, Scoring
 from flowmatch.flow import Denoising
@@ -47,15 +48,23 @@ class Prepared:
 
 
 def prepare(
-    design: Design, source: str, root: Path, device: torch.device, observe: Observer
+    design: Design, source: str, root: Path, device: torch.device, observe: Observer, rules: Rules = RULES
 ) -> list[Prepared]:
     opened: dict[object, tuple[ImageSet, Scoring]] = {}
     prepared = []
     for levels, options in design.settings():
         data, request = _request(design, options, source)
-        key = (data, request.size, request.fit, request.classes, request.grey, request.value_range)
+        key = (
+            data,
+            request.size,
+            request.fit,
+            request.classes,
+            request.labels,
+            request.grey,
+            request.value_range,
+        )
         if key not in opened:
-            opened[key] = _open(design, data, request, device, observe)
+            opened[key] = _open(design, data, request, device, rules, observe)
         whole, scoring = opened[key]
         images = whole.limited(request.limit)
         if design.sampler.guidance != 1 and not (images.classes and request.class_dropout):
@@ -64,7 +73,9 @@ def prepare(
         request = request.updated({"size": "{}x{}".format(*images.shape[1:])})
         objective = Denoising(request.weighting, request.times, request.pairing)
         identity = [images.fingerprint, *(f"{value:.3g}" for value in objective.profile())]
-        first = Cell(levels, data, images.name, tuple(identity), request, scoring, design.sampler, root)
+        first = Cell(
+            levels, data, images.name, tuple(identity), request, scoring, design.sampler, root, rules
+        )
         setup = TrainingSetup(request, images, objective, device, factory_for(request.network))
         each = Prepared(request, first, design.seeds, setup)
         _ = each.pinned({"steps": request.steps or 1}).plan  # Whatever cannot be planned is refused now.
@@ -84,13 +95,13 @@ def _request(design: Design, options: Options, source: str) -> tuple[str, Reques
 
 
 def _open(
-    design: Design, data: str, request: Request, device: torch.device, observe: Observer
+    design: Design, data: str, request: Request, device: torch.device, rules: Rules, observe: Observer
 ) -> tuple[ImageSet, Scoring]:
     """All the data, whatever the request's limit; and what can be measured on it."""
     # A search must see photos at the size that its recommended command would choose.
     if design.recommend:
         request = request.updated({"minutes": design.recommend.minutes})
-    images = open_training_data(data, request, device, request.fit or "crop", None, observe)
+    images = open_training_data(data, request, device, rules, observe=observe)
 
     if str(design.baseline).startswith("inverse-variance") and isinstance(images.generator, Gaussian):
         prior = Denoising(str(design.baseline)).weighting(torch.zeros(()))  # 1 / tau^2, once it is checked.

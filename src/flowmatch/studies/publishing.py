@@ -25,7 +25,7 @@ from flowmatch.studies.preparing import Prepared
 from flowmatch.studies.recommending import Recommendation
 from flowmatch.studies.results import Results, name_of, status
 
-FORMAT = 1
+FORMAT = 2
 
 
 def publish(

@@ -16,7 +16,10 @@ from flowmatch.core.events import Notice, duration
 from flowmatch.core.files import RESULTS_MARKER, user_path, write_atomically
 from flowmatch.core.folders import LOCK_FILE, read_marker
 from flowmatch.core.settings import Scale
+from flowmatch.data.reading import RULES
+from flowmatch.evaluation.scoring import DINOV2_METRICS
 from flowmatch.options.analysis import Study
+from flowmatch.options.declaration import refuse_given
 from flowmatch.outputs.pages import Displayed
 from flowmatch.runtime.devices import pick_device
 from flowmatch.runtime.processes import threads_limited
@@ -75,9 +78,13 @@ def study(options: Study) -> StudyResult:
         raise UserError(
             f"{option('slurm_options')} and {option('wait', False)} go with {option('slurm', True)}."
         )
+    for weights, metrics in [("inception_weights", ("fid", "kid")), ("dinov2_weights", DINOV2_METRICS)]:
+        if not any(each.evaluate.among(metrics) for each in (design, full)):
+            refuse_given(options, [weights], "on this study's metrics")
     cluster = Slurm.checked(root, listed(options.slurm_options)) if options.slurm else None
     stored = read_marker(root, STUDY_FILE, "study", "identity", FORMAT)
-    prepared = prepare(design, str(name), root, target, observe)
+    rules = stored.get("rules", 1) if stored else RULES  # Format 1 did not record them.
+    prepared = prepare(design, str(name), root, target, observe, rules)
     identity = design.base | {
         "title": design.title,
         "scale": scale,
@@ -103,7 +110,13 @@ def study(options: Study) -> StudyResult:
             asked = {"name": name, "data": data, "scale": scale, "seeds": options.seeds, "metric": added}
             rest = ("minutes", "inception_weights", "dinov2_weights")
             call = call_record(root, asked | {each: getattr(options, each) for each in rest})
-            record = {"format": FORMAT, "identity": identity, "budgets": budgets, "call": call}
+            record = {
+                "format": FORMAT,
+                "rules": rules,
+                "identity": identity,
+                "budgets": budgets,
+                "call": call,
+            }
             write_atomically(root / STUDY_FILE, json.dumps(record, indent=2, default=str).encode())
     with threads_limited(pool.threads):
         seconds = {} if cluster and not dry_run else estimate_seconds(prepared)

@@ -37,4 +37,7 @@ def build_page(workspace: Workspace) -> gr.Blocks:
             with gr.Tab(name) as tab:
                 build(studio, tab)
         studio.follow_model()
+    for event in page.fns.values():
+        # Gradio puts a description of its API, with the names of models and classes, even on the login page.
+        event.api_visibility = "private"
     return page.queue(default_concurrency_limit=None)  # The runner does the queueing.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from html import escape
+from pathlib import Path
 from typing import Any, TypeVar
 
 import gradio as gr
@@ -88,6 +89,16 @@ def paintable(source: Picture) -> Image.Image:
     picture = fm.to_pillow(fm.read_image(source))
     picture.thumbnail((_LARGEST_CANVAS, _LARGEST_CANVAS), Image.Resampling.LANCZOS)
     return enlarged(picture, CANVAS_SIDE, smooth=True)
+
+
+def shown(path: Path) -> str | Image.Image:
+    """A result for a gallery. Browsers cannot draw a TIFF, so one is stretched to fill an 8-bit picture."""
+    if path.suffix == ".png":
+        return str(path)
+    from tifffile import imread
+
+    values = imread(path)
+    return fm.to_pillow(fm.read_image(values, value_range=(values.min(), values.max() + 1e-9)), alpha=False)
 
 
 def number(label: str, value: int) -> gr.Number:

@@ -11,6 +11,7 @@ from typing import Any
 import flowmatch as fm
 from flowmatch.api.arguments import image_model
 from flowmatch.core.errors import unknown
+from flowmatch.core.events import ignore
 from flowmatch.core.files import PathLike
 from flowmatch.core.folders import require_writable
 from flowmatch.core.spelling import command_line
@@ -34,7 +35,7 @@ class Workspace:
         self._loading = {name: value for name, value in loading.items() if value}
         self._load = lru_cache(2)(lambda source, version: fm.load(source, **self._options_for(source)))
         self._first_model = image_model(
-            model if isinstance(model, Model) else fm.load(model, **self._loading)
+            model if isinstance(model, Model) else fm.load(model, **self._loading), ignore
         )
         require_writable(out)
 

@@ -1,22 +1,34 @@
 """The images that a request trains on."""
 
+from typing import NamedTuple
+
 import torch
 
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Observer, ignore
-from flowmatch.data import Data, Fit, ImageSet, open_data, parse_size
+from flowmatch.data import Data, Fit, ImageSet, PixelFormat, open_data, parse_size
+from flowmatch.data.reading import Rules
 from flowmatch.training.request import Request
+
+
+class Like(NamedTuple):
+    """How a stored run or a parent model read its images, which new ones must follow."""
+
+    shape: tuple[int, ...]
+    fit: Fit
+    pixel_format: PixelFormat | None
 
 
 def open_training_data(
     data: Data,
     request: Request,
     device: torch.device,
-    fit: Fit,
-    fixed_shape: tuple[int, ...] | None,
+    rules: Rules,
+    like: Like | None = None,
     observe: Observer = ignore,
 ) -> ImageSet:
-    """All of `data`, whatever the request's limit. `fixed_shape` is that of a stored run or a parent."""
+    """All of `data`, whatever the request's limit."""
+    fixed_shape = like and like.shape
     size = parse_size(request.size) if request.size else None
     channels = 1 if request.grey else None
     if fixed_shape:
@@ -34,7 +46,10 @@ def open_training_data(
         data,
         size=size,
         channels=channels,
-        fit=fit,
+        fit=like.fit if like else request.fit or "crop",
+        labels=request.labels,
+        pixel_format=like.pixel_format if like else None,
+        rules=rules,
         classes=request.classes,
         fallback_side=photo_side(request.seconds, device),
         value_range=request.value_range,

@@ -13,7 +13,7 @@ _KEPT_TIMES = 1000
 
 
 class CachedPixNerd(nn.Module):
-    """A label is a prompt's features (tokens, width). All rows of a call share one time."""
+    """A label is a prompt's features (tokens, width)."""
 
     def __init__(self, network: PixNerd, pixels: tuple[int, int] | None) -> None:
         super().__init__()
@@ -25,6 +25,11 @@ class CachedPixNerd(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, label: Tensor) -> Tensor:
         time = float(t[0])
+        if len(times := t.unique()) > 1:  # What is kept is for one time, so each time's rows go separately.
+            v = torch.empty_like(x)
+            for rows in times[:, None] == t:
+                v[rows] = self(x[rows], t[rows], label[rows]).to(v)
+            return v
         with torch.no_grad():
             self._last = self._last or self.network.last_generator()
             if time not in self._timings:

@@ -87,7 +87,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
         )
 
     def show(written: WrittenEdits) -> list[Any]:
-        return [[str(path) for path in sorted(written.images.glob("*.png"))]]
+        return [[widgets.shown(path) for path in sorted(written.images.glob("[0-9]*"))]]
 
     upload.upload(opened, upload, [editor, *controls.parts], show_progress="hidden")
     turn = gr.State(0)

@@ -57,8 +57,8 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
         return studio.workspace.call("anagram", source, prompt=[first, second], view=view, **options)
 
     def show(written: WrittenIllusions) -> list[Any]:
-        ranked = enumerate(zip(sorted(written.images.glob("*.png")), written.scores, strict=True), 1)
-        shown = [(str(path), f"#{place}: {score:.3f}") for place, (path, score) in ranked]
+        ranked = enumerate(zip(sorted(written.images.glob("[0-9]*")), written.scores, strict=True), 1)
+        shown = [(widgets.shown(path), f"#{place}: {score:.3f}") for place, (path, score) in ranked]
         return [shown, written, 0, 0, _frame(written.illusions, 0, 0), str(written.animation)]
 
     def pick(written: WrittenIllusions, progress: float, event: gr.SelectData) -> list[Any]:
