@@ -16,6 +16,7 @@ ROWS = {
     "7": "few_steps:distilling",
     "8": "reading:main",
     "studio": "studio:main",
+    "copying": "copying:main",
     "growth": "growth:main",
     "pixnerd": "pixnerd:image",
     "illusions": "illusions:main",

@@ -39,11 +39,3 @@ def test_the_batched_search_finds_what_brute_force_does(count, batch):
     found = nearest(queries, references.split(batch))
     assert torch.equal(found.rows, rows[:, :8])
     torch.testing.assert_close(found.distances, distances[:, :8], atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("count", [1, 50])
-def test_a_copy_is_told_from_a_new_image_even_if_the_data_holds_it_twice(count):
-    images = torch.randn(count + 1, 64, generator=torch.Generator().manual_seed(0))
-    training = torch.cat([images[:count], images[:1]])
-    queries = torch.stack([images[0] + 0.03, images[count]])
-    assert nearest(queries, [training]).copies().tolist() == [True, False]

@@ -13,6 +13,7 @@ from flowmatch.options.training import Train
 from flowmatch.outputs.pages import Displayed
 from flowmatch.runs.model_card import write_model_card
 from flowmatch.runs.opening import open_run
+from flowmatch.runs.sharing import is_checked
 from flowmatch.runtime.group import ProcessGroup
 from flowmatch.runtime.launch import launch, torchrun_group
 
@@ -58,8 +59,8 @@ def _train(options: Train, group: ProcessGroup) -> TrainingResult:
         else:
             observe(Notice(f"This run is finished: it has taken all its {planned.steps:,} steps."))
         if group.is_leader:
-            write_model_card(folder, run.config)
-        if group.is_leader and options.report and not folder.report.exists():
+            write_model_card(folder, run.config, run.setup.data)
+        if group.is_leader and options.report and not is_checked(folder.report):
             from flowmatch.runs.report import write_report  # Only a report waits for matplotlib.
 
             model = Model.read(folder.model, run.setup.factory, run.trainer.schedule.precision)

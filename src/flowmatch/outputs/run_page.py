@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from flowmatch.core.pictures import sheet
+from flowmatch.evaluation.copying import Verdict
 from flowmatch.outputs.charts import Curve, line_chart
 from flowmatch.outputs.pages import render
 
@@ -23,7 +24,7 @@ class Sample:
     image: Tensor
     prompt: str
     neighbour: Tensor
-    distance: float
+    ratio: float
     copy: bool
 
     @property
@@ -32,23 +33,26 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    verdict: Verdict
+    method: str
+    samples: Sequence[Sample]
+    other_copies: Sequence[Sample]
+    limit: float
+    """The ratio below which a sample is a copy."""
+    calibrated_on: int
+    """How many held-out images set the limit."""
+
+
+@dataclass(frozen=True)
 class RunPage:
     data: str
-    sampling: str
-    samples: Sequence[Sample]
+    sampling: Sampling | None
     losses: Mapping[str, Curve]
     times: Sequence[float]
     psnr: Mapping[str, Tensor]
     """For each split that has images, their scores (len(times), N)."""
     settings: Mapping[str, object]
-
-    @property
-    def copies(self) -> int:
-        return sum(sample.copy for sample in self.samples)
-
-    @property
-    def copying(self) -> bool:
-        return self.copies >= max(1, 0.1 * len(self.samples))
 
     @property
     def overfitting(self) -> float:

@@ -17,21 +17,11 @@ from flowmatch.data import Fit, ImageSet
 from flowmatch.models.card import FORMAT as MODEL_FORMAT
 from flowmatch.models.card import Card
 from flowmatch.runs.checkpoints import Checkpoints
+from flowmatch.runs.sharing import IGNORE_FILE, protect_run
 from flowmatch.training.plan import Plan
 from flowmatch.training.request import Request
 
 FORMAT = 1
-
-_IGNORE_FILE = ".gitignore"
-_PRIVATE = """\
-# `hf upload` and git leave these out. The report shows training images, and TensorBoard names the machine.
-report.html
-tensorboard/
-checkpoint*
-stages/
-*.partial
-.lock
-"""
 
 
 class DataRecord(Settings):
@@ -112,14 +102,13 @@ class RunFolder:
                 raise UserError(
                     f"Another command has just begun a run in {self.path}. Choose another {option('out')}."
                 )
-            if not (self.path / _IGNORE_FILE).exists():
-                write_atomically(self.path / _IGNORE_FILE, _PRIVATE.encode())
+            protect_run(self.path)
             yield
 
     def abandon(self) -> None:
         """Give up a run that could not take its first step, so that a corrected command may start here."""
         self.metrics.unlink(missing_ok=True)
-        (self.path / _IGNORE_FILE).unlink(missing_ok=True)
+        (self.path / IGNORE_FILE).unlink(missing_ok=True)
         (self.path / CONFIG_FILE).unlink()
 
     def trained_steps(self) -> int:

@@ -1,23 +1,21 @@
 """Gathering the evidence for a run's report."""
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from flowmatch.core.events import Notice, Observer
 from flowmatch.core.files import write_atomically
-from flowmatch.data import ImageSet, Split
-from flowmatch.evaluation.copying import nearest
+from flowmatch.core.pictures import visible
+from flowmatch.data import ImageSet
 from flowmatch.evaluation.psnr import denoising_psnr, scores_by_batch
 from flowmatch.models import Model
-from flowmatch.models.generation import Generation
 from flowmatch.nets.layers import parameter_count
 from flowmatch.options.analysis import PAPER_TIMES
 from flowmatch.outputs.charts import Curve
-from flowmatch.outputs.run_page import HELD_OUT, TRAINING, RunPage, Sample
+from flowmatch.outputs.run_page import HELD_OUT, TRAINING, RunPage, Sample, Sampling
+from flowmatch.runs.copy_check import Checked, CopyCheck, check_copying, seen_rows
 from flowmatch.runs.folder import RunConfig, RunFolder
-from flowmatch.runtime.devices import batches
-from flowmatch.training.batches import rows_at
+from flowmatch.runs.model_card import state_verdict
+from flowmatch.runs.sharing import share_preview
 from flowmatch.training.workload import Workload
 
 
@@ -34,29 +32,31 @@ def loss_curves(folder: RunFolder) -> dict[str, Curve]:
 def write_report(
     model: Model, data: ImageSet, config: RunConfig, folder: RunFolder, observe: Observer
 ) -> None:
+    """Check the model for copies, and let the verdict decide what its card says and which preview may go."""
     observe(Notice("Writing the report."))
-    page = _run_page(model, data, config, folder)
-    write_atomically(folder.report, page.html().encode())
-    if page.copying:
-        observe(
-            Notice(f"The model is copying its training set: {page.copies} of {len(page.samples)} samples.")
-        )
-
-
-def _run_page(model: Model, data: ImageSet, config: RunConfig, folder: RunFolder) -> RunPage:
-    recipe, sampler = config.plan.recipe, model.sampler.updated({"steps": min(model.sampler.steps, 50)})
-    workload = Workload(recipe.steps, recipe.batch_size)
-    # A short run on a large set meets only some of its images, and can have copied no others.
-    seen = rows_at(len(data.train), recipe.seed, 0, min(len(data.train), recipe.steps * recipe.batch_size))
-    samples: list[Sample] = []
-    times = model.card.role.denoising_times(PAPER_TIMES)
+    recipe, sampling = config.plan.recipe, None
     if model.card.role.can_sample:
-        generation = Generation(model, model.prompts, workload.report_samples, sampler)
-        samples = _beside_neighbours(generation, data.train, np.sort(seen), recipe.mirror)
+        check = check_copying(model, data, recipe)
+        sampling, verdict = _sampling(check, data), check.verdict
+        preview = folder.preview(recipe.steps)
+        cleared = preview.exists() and verdict.previews_are_new and not verdict.copying
+        share_preview(folder.path, preview, cleared)
+        state_verdict(folder, verdict, preview.relative_to(folder.path).as_posix(), cleared)
+        if verdict.copying:
+            observe(Notice("The model is copying its training set. The report shows the copies."))
+    # The report goes last, because it marks the check as done.
+    write_atomically(folder.report, _run_page(model, data, config, folder, sampling).html().encode())
 
+
+def _run_page(
+    model: Model, data: ImageSet, config: RunConfig, folder: RunFolder, sampling: Sampling | None
+) -> RunPage:
+    recipe = config.plan.recipe
+    workload = Workload(recipe.steps, recipe.batch_size)
+    times = model.card.role.denoising_times(PAPER_TIMES)
     psnr = {}
     for name, split, rows in [
-        (TRAINING, data.train, seen),
+        (TRAINING, data.train, seen_rows(data, recipe)),
         (HELD_OUT, data.test, data.test.spread(workload.psnr_images)),
     ]:
         if not model.conditioning.has_null:
@@ -69,8 +69,7 @@ def _run_page(model: Model, data: ImageSet, config: RunConfig, folder: RunFolder
 
     return RunPage(
         data=data.name,
-        sampling=f"{sampler.steps} {sampler.solver} steps at guidance {sampler.guidance:g}, from seed 0.",
-        samples=samples,
+        sampling=sampling,
         losses=loss_curves(folder),
         times=times,
         psnr=psnr,
@@ -85,22 +84,21 @@ def _run_page(model: Model, data: ImageSet, config: RunConfig, folder: RunFolder
     )
 
 
-def _beside_neighbours(generation: Generation, split: Split, rows: np.ndarray, mirror: bool) -> list[Sample]:
-    images = generation.samples()
-    queries = torch.cat([images, images.flip(-1)]) if mirror else images
-    size = max(1, 2**21 // images[0].numel())
-    found = nearest(
-        queries, (split.images(rows[part.start : part.stop]) for part in batches(len(rows), size))
-    )
-    copies = found.copies()
+def _sampling(check: CopyCheck, data: ImageSet) -> Sampling:
+    finder, sampler = check.finder, check.sampler
 
-    def beside(index: int, image: Tensor) -> Sample:
-        best = min(
-            range(index, len(queries), len(images)), key=lambda query: float(found.distances[query, 0])
+    def beside_original(checked: Checked) -> Sample:
+        match = checked.match
+        image, original = visible(
+            torch.stack([checked.image, finder.original(match)]), data.pixel_format.alpha
         )
-        (neighbour,) = split.images(rows[found.rows[best, :1].numpy()])
-        neighbour = neighbour if best == index else neighbour.flip(-1)
-        prompt = str(generation.prompt(index) or "")
-        return Sample(image, prompt, neighbour, float(found.distances[best, 0]), bool(copies[best]))
+        return Sample(image, str(checked.prompt or ""), original, match.ratio, finder.is_copy(match))
 
-    return [beside(index, image) for index, image in enumerate(images)]
+    return Sampling(
+        verdict=check.verdict,
+        method=f"{sampler.steps} {sampler.solver} steps at guidance {sampler.guidance:g}, from seed 0.",
+        samples=list(map(beside_original, check.shown)),
+        other_copies=list(map(beside_original, check.other_copies)),
+        limit=finder.limit,
+        calibrated_on=finder.calibrated_on,
+    )

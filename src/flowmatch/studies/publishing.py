@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from flowmatch.core.files import write_atomically
-from flowmatch.core.pictures import sheet
+from flowmatch.core.pictures import sheet, visible
 from flowmatch.core.settings import Scale
 from flowmatch.data import read_image
 from flowmatch.models import Card
@@ -17,6 +17,7 @@ from flowmatch.outputs.charts import pdf
 from flowmatch.outputs.pages import render
 from flowmatch.outputs.tables import csv_text
 from flowmatch.runs.folder import RunFolder
+from flowmatch.runs.sharing import protect_study
 from flowmatch.studies import exhibits
 from flowmatch.studies.cells import SHOWN_SAMPLES, Cell
 from flowmatch.studies.design import Design
@@ -36,6 +37,7 @@ def publish(
     full: Design,
     recommendation: Recommendation | None,
 ) -> None:
+    protect_study(root)
     design = results.design
     shrunk = list(_changes(full.model_dump(), design.model_dump())) if scale == "quick" else []
     cells = [_record(root, cell, scores) for cell, scores in results.cells]
@@ -88,7 +90,7 @@ def publish(
 def _pictures(prepared: Sequence[Prepared]) -> Iterator[tuple[str, Tensor]]:
     for data in {each.setup.data.fingerprint: each.setup.data for each in prepared}.values():
         images = data.train.images(data.train.spread(SHOWN_SAMPLES))
-        yield f"The data: {data.name}", sheet(images, SHOWN_SAMPLES // 2)
+        yield f"The data: {data.name}", sheet(visible(images, data.pixel_format.alpha), SHOWN_SAMPLES // 2)
     for each in prepared:
         if each.first.picture.exists():
             yield name_of(each.first.point), read_image(each.first.picture)

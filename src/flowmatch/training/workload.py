@@ -7,9 +7,13 @@ from flowmatch.sampling.sampler import Sampler
 
 LOG_INTERVAL = 25
 PREVIEW_SAMPLER = Sampler(steps=10)
+SWEEP_SAMPLER = Sampler(steps=4)
+"""For looking at every class. Its samples are soft, but the check for copies compares only thumbnails."""
+SUSPECTS, SAMPLES_PER_SUSPECT = 4, 8
+"""The most classes that the check for copies looks at again, and how closely."""
 
 PASSES_PER_TRAINING_IMAGE = 3.5  # A backward pass costs two forward ones, and the optimizer a little.
-_SHARE = 0.01  # Of the training work, for each of previews, final samples and final PSNR.
+_SHARE = 0.01  # Of the training work, for each of previews, final samples, the sweep and final PSNR.
 _GUIDED_PASSES = 2 * Sampler().steps
 _PSNR_PASSES = 2 * len(PAPER_TIMES)
 
@@ -20,6 +24,8 @@ class Workload:
 
     steps: int
     batch_size: int
+    prompts: int = 1
+    """How many classes the check for copies must cover."""
 
     @property
     def preview_interval(self) -> int:
@@ -38,6 +44,11 @@ class Workload:
         return self._afford(_GUIDED_PASSES, least=10, most=60)
 
     @property
+    def sweep_samples(self) -> int:
+        """As many of each class, and at least one."""
+        return self.prompts * -(-self._afford(SWEEP_SAMPLER.steps, least=32, most=200) // self.prompts)
+
+    @property
     def psnr_images(self) -> int:
         return self._afford(_PSNR_PASSES, least=16, most=1000)
 
@@ -45,6 +56,9 @@ class Workload:
     def cost_in_steps(self) -> float:
         previews = -(-self.steps // self.preview_interval) * 2 * self.held_out_images
         passes = previews + self.report_samples * _GUIDED_PASSES + self.psnr_images * _PSNR_PASSES
+        suspects = min(self.prompts, SUSPECTS) if self.prompts > 1 else 0
+        passes += (self.preview_samples + suspects * SAMPLES_PER_SUSPECT) * PREVIEW_SAMPLER.steps
+        passes += self.sweep_samples * SWEEP_SAMPLER.steps
         return passes / (PASSES_PER_TRAINING_IMAGE * self.batch_size)
 
     def _afford(self, passes_each: int, least: int, most: int) -> int:
