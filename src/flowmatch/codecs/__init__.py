@@ -1,0 +1,1 @@
+"""Autoencoders, which turn pictures into the small latents that a flow learns quickly, and back."""
