@@ -192,9 +192,18 @@ class Perception:
             made.append(x)
         return made
 
-    def distance(self, pixels, target):
-        pairs = zip(self._features(pixels), self._features(target), strict=True)
-        return sum(F.l1_loss(ours, theirs) / (theirs.mean() + 1e-6) for ours, theirs in pairs) / 4
+    def distances(self, pixels, target):
+        """Between the features, and between their local means.
+
+        Where the place of a detail is uncertain, the first is least for a blur. The second still asks for it.
+        """
+        pairs = [*zip(self._features(pixels), self._features(target), strict=True)]
+        means = [(F.avg_pool2d(ours, 4), F.avg_pool2d(theirs, 4)) for ours, theirs in pairs[:2]]
+        return {"perceived": relative_error(pairs), "texture": relative_error(means)}
+
+
+def relative_error(pairs):
+    return sum(F.l1_loss(ours, theirs) / (theirs.mean() + 1e-6) for ours, theirs in pairs) / len(pairs)
 
 
 def losses(student, probes, perception, batch, random, progress):
@@ -212,7 +221,7 @@ def losses(student, probes, perception, batch, random, progress):
     return {
         "latents": F.mse_loss(latents, batch["latents"]),
         "pixels": F.l1_loss(pixels, batch["answer"]),
-        "perceived": perception.distance(pixels, batch["answer"]),
+        **perception.distances(pixels, batch["answer"]),
         "hints": sum(hints) / len(hints),
     }
 
@@ -238,8 +247,9 @@ class Training:
 
     def learn(self, parts, progress):
         # The teacher's features show the way at first; in the end only the picture counts.
-        hints = 2 * max(0.02, 1 - progress / 0.8)
-        (parts["latents"] + 2 * parts["pixels"] + parts["perceived"] + hints * parts["hints"]).backward()
+        hints, texture = 2 * max(0.02, 1 - progress / 0.8), 2 * (progress > 0.25)
+        shares = {"latents": 1, "pixels": 2, "perceived": 1, "texture": texture, "hints": hints}
+        sum(shares[name] * loss for name, loss in parts.items()).backward()
         self.step += 1
         rate = RATE * min(self.step / 50, 1 - progress)
         self.muon.step(rate)

@@ -42,7 +42,8 @@ class Decoder(nn.Module):
         before = channels
         for index, (width, blocks) in enumerate(reversed(_levels(_DECODER_LEVELS, stride))):
             entry = _doubling(before, width, 1) if index else nn.Conv2d(before, width, 3, padding=1)
-            self.levels.append(nn.Sequential(entry, *(_Block(width, index == 0) for _ in range(blocks))))
+            body = [_Block(width, normalised=index == 0) for _ in range(blocks)]
+            self.levels.append(nn.Sequential(entry, *body, _Context(width)))
             before = width
         self.head = _doubling(before, 3, 3)
 
@@ -59,7 +60,7 @@ class Decoder(nn.Module):
 
 
 class _Block(nn.Module):
-    """Two convolutions that start as the identity. Normalising lets them see the whole picture's contrast."""
+    """Two convolutions and a shortcut, which start as the identity."""
 
     def __init__(self, width: int, normalised: bool) -> None:
         super().__init__()
@@ -72,6 +73,26 @@ class _Block(nn.Module):
         return self.second(self.first(self.norm(x).relu()).relu_()).add_(x)
 
 
+class _Context(nn.Module):
+    """A gain and a shift for each channel, from the whole picture.
+
+    Large autoencoders normalise as they go, so their latents keep a picture's contrast in no one place.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = nn.Linear(2 * width, width), nn.Linear(width, 2 * width, bias=False)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = x.mean((2, 3), keepdim=True)
+        spread = (x - mean).abs().mean((2, 3))
+        summary = torch.cat([mean.flatten(1), (4 * spread + 0.05).log()], dim=1)
+        # At full strength, the noise of small batches would make the whole picture flicker in training.
+        gain, shift = (self.second(self.first(summary).tanh()) / 4)[..., None, None].chunk(2, dim=1)
+        return (x * (1 + gain)).add_(shift)
+
+
 def _encoder(channels: int, stride: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     before = 3
@@ -79,6 +100,7 @@ def _encoder(channels: int, stride: int) -> nn.Sequential:
     for depth, (width, blocks) in enumerate(levels, 1):
         layers.append(nn.Conv2d(before, width, 3 if layers else 4, stride=2, padding=1))
         layers += [_Block(width, depth == len(levels)) for _ in range(blocks)] or [nn.ReLU(inplace=True)]
+        layers.append(_Context(width))
         before = width
     return nn.Sequential(*layers, nn.Conv2d(before, channels, 3, padding=1))
 
