@@ -12,7 +12,7 @@ from flowmatch.core.errors import UserError, option
 from flowmatch.core.files import PathLike, user_path
 from flowmatch.editing.illusions import anagram_terms, summing
 from flowmatch.editing.permutation_files import read_permutation
-from flowmatch.editing.search import Sight, search
+from flowmatch.editing.search import Viewing, search
 from flowmatch.editing.transitions import moving
 from flowmatch.editing.views import make_view
 from flowmatch.options.sampling import Anagram
@@ -49,15 +49,17 @@ def anagram(options: Anagram) -> Illusions | WrittenIllusions:
     ]
     names = [spec if isinstance(spec, str) else "permutation" for spec in specs]
 
-    sights = [
-        Sight(name, condition, each.apply, partial(moving, each), each.changes_nothing)
+    viewings = [
+        Viewing(name, condition, each.apply, partial(moving, each), each.changes_nothing)
         for name, condition, each in zip(names, prompts, views, strict=True)
     ]
     moves = not all(each.changes_nothing for each in views)
     with image_folder(options, model, *given) as folder:
-        found = search(model, prompts, summing(anagram_terms(prompts, views)), sights, options, moves)
+        found = search(
+            model, prompts, summing(anagram_terms(prompts, views), model.card.codec), viewings, options, moves
+        )
         result = Illusions(
-            found, sights, [*map(model.conditioning.title, prompts)], first_view=views[0].apply
+            found, viewings, [*map(model.conditioning.title, prompts)], first_view=views[0].apply
         )
         if folder is None:
             return result

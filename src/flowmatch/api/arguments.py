@@ -15,7 +15,7 @@ from flowmatch.data import Picture, read_image
 from flowmatch.models import Model
 from flowmatch.models.model import as_list
 from flowmatch.options.analysis import Evaluate
-from flowmatch.options.sampling import MakingImages, Sample
+from flowmatch.options.sampling import ImageCommand, Sample
 from flowmatch.outputs.image_folder import ImageFolder, open_image_folder
 from flowmatch.pretrained.loading import as_model
 from flowmatch.runtime.devices import pick_device
@@ -41,7 +41,7 @@ def as_image(picture: Picture, model: Model) -> Tensor:
 
 
 def image_folder(
-    options: MakingImages, model: Model, *inputs: object
+    options: ImageCommand, model: Model, *inputs: object
 ) -> AbstractContextManager[ImageFolder | None]:
     """The folder `out`, which no other command can write meanwhile; or None if there is no `out`."""
     if options.out is None:

@@ -16,7 +16,7 @@ def distill(options: Distill) -> FewStepResult:
     with distillation(teacher, options) as job:
         job.draw(steps=12, batch_size=max(2, min(job.rows * 3 // 4, 256)))
         student, architecture = job.working_copy(), teacher.card.architecture
-        student.flow.requires_grad_(True)
+        student.flow.requires_grad_(True).weak = None
         sampler = FewStepSampler(student, Sampler(steps=steps, shift=2)).to(teacher.device)
         # At t = 0 a trained network ignores its input, which is where the student must do the most.
         sampler.offsets.data[0] = 0.2 * (2 * steps - 1)
@@ -24,6 +24,7 @@ def distill(options: Distill) -> FewStepResult:
         student.flow.precision = teacher.flow.precision
         student = student.updated(
             conditioning=teacher.conditioning.updated({"has_null": not teacher.conditioning.is_conditional}),
+            autoguided=False,
             role=Student(steps=steps, guidance=job.guidance),
             sampler=Sampler(steps=steps),
             fitted=(sampler.fitted(),),

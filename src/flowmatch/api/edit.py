@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from flowmatch.api.arguments import as_image, image_folder, image_model, number_list, prompt_list
 from flowmatch.api.command import Returns, command
@@ -46,19 +47,24 @@ def edit(options: Edit) -> Tensor | WrittenEdits:
     )
     if options.source_prompt is not None and not invert:
         raise UserError(f"A source prompt is for editing by inversion. Add {option('invert', True)}.")
-    sweep = [comparable_time(t, min(model.shape[1:])) for t in COURSE_STARTS]
+    sweep = [comparable_time(t, min(model.state_shape[1:])) for t in COURSE_STARTS]
     usual = [0.0] if invert or options.mask is not None else sweep
     starts = usual if options.start is None else number_list(options.start)
     if not (starts and all(0 <= t <= 1 for t in starts)):
         raise UserError(f"A start time runs from 0 (all noise) to 1 (the image), not {options.start}.")
     masked = None if options.mask is None else Masked.of(options.image, options.mask, model.card)
     x1, keep = masked.seen(options.image, model.card) if masked else (as_image(options.image, model), None)
-    kept = None if keep is None else partial(torch.mul, keep.to(model.device))
+    # A latent position is kept only if every pixel that it stands for is.
+    held = None if keep is None else -functional.adaptive_max_pool2d(-keep, model.state_shape[1:])
+    kept, state = (
+        None if held is None else partial(torch.mul, held.to(model.device)),
+        model.card.codec.encode(x1[None])[0],
+    )
 
     def technique(t: float) -> Technique:
         if invert:
-            return inverting(x1, t, options.source_prompt, kept)
-        return inpainting(x1, kept) if kept and t == 0 else renoising(x1, t, kept)
+            return inverting(state, t, options.source_prompt, kept)
+        return inpainting(state, kept) if kept and t == 0 else renoising(state, t, kept)
 
     if invert and model.conditioning.has_null:  # Together, so that a text encoder loads only once.
         model.conditioning.labels([*prompts, options.source_prompt, options.negative_prompt])

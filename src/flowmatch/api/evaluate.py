@@ -1,6 +1,7 @@
 """`flowmatch evaluate`."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,10 +11,11 @@ import torch
 from flowmatch.api.arguments import launch_with_model, listed
 from flowmatch.api.command import command
 from flowmatch.core.errors import UserError, option
-from flowmatch.core.events import Notice
+from flowmatch.core.events import Notice, ignore
 from flowmatch.core.files import is_named, user_path
-from flowmatch.data import Data, Fit, ImageSet, PixelFormat, open_data
+from flowmatch.data import Data, ImageSet, open_data
 from flowmatch.data.levels import require_applied
+from flowmatch.data.reading import RULES
 from flowmatch.evaluation.scoring import (
     DENOISING_METRICS,
     DINOV2_METRICS,
@@ -65,7 +67,7 @@ def _evaluate(options: Evaluate, group: ProcessGroup) -> dict[str, Any]:
     model = as_model(source, options.observe, options.device)
     if len(model.shape) != 3:
         raise UserError(f"This model makes tensors of shape {model.shape}, so it cannot be scored on images.")
-    images = _reference(options, model.shape, model.fit, model.card.pixel_format)
+    images = _as_it_was_trained_on(options, model)
     require_applied(options.value_range, images.pixel_format)
     prompts = [None] if options.classes is False and scoring.among(SAMPLE_METRICS) else model.prompts
     generation = replace(Generation.asked(model, prompts, scoring.sample_count, options), group=group)
@@ -90,14 +92,28 @@ def _evaluate(options: Evaluate, group: ProcessGroup) -> dict[str, Any]:
     return result | {"data": images.name, "seed": options.seed}
 
 
-def _reference(
-    options: Evaluate, shape: tuple[int, ...], fit: Fit = "crop", pixel_format: PixelFormat | None = None
-) -> ImageSet:
-    reading: Any = {"classes": options.classes is not False, "value_range": options.value_range, "fit": fit}
-    reading |= {"labels": options.labels, "pixel_format": pixel_format}
-    return open_data(
-        options.data, size=(shape[1], shape[2]), channels=shape[0], observe=options.observe, **reading
-    )
+def _reference(options: Evaluate, shape: tuple[int, ...], **changes: Any) -> ImageSet:
+    reading: dict[str, Any] = {
+        "classes": options.classes is not False,
+        "labels": options.labels,
+        "value_range": options.value_range,
+    }
+    reading |= {"size": shape[1:], "channels": shape[0], "observe": options.observe}
+    return open_data(options.data, **reading | changes)
+
+
+def _as_it_was_trained_on(options: Evaluate, model: Model) -> ImageSet:
+    """The data with the model's own labels, if it has them. Its training set keeps the splits that it had."""
+    training = model.card.training
+    read = partial(_reference, options, model.shape, fit=model.fit, pixel_format=model.card.pixel_format)
+    with suppress(UserError):
+        if training and training.labels and options.labels is None:
+            return read(labels=training.labels)
+        if training and training.rules != RULES and options.labels is None:
+            then = read(rules=training.rules, classes=bool(model.classes), observe=ignore)
+            if then.fingerprint == training.fingerprint:
+                return read(rules=training.rules)
+    return read()
 
 
 def _scorer(scoring: Scoring, data: ImageSet, device: torch.device, options: Evaluate) -> Scorer:
@@ -118,7 +134,11 @@ def _evaluate_images(images: Data, scoring: Scoring, options: Evaluate) -> dict[
             f"{name} holds no model, and {needs_model[0]} needs one. For images, "
             f"try {option('metric', 'fid')}."
         )
-    refuse_given(options, ["classes", "labels", "steps", "solver", "guidance", "seed"], "on finished images")
+    refuse_given(
+        options,
+        ["classes"] * (not options.classes) + ["labels", "steps", "solver", "guidance", "seed"],
+        "on finished images",
+    )
     # Beside the images that `sample` wrote lie sheets of them, which are not samples.
     if is_named(images) and (user_path(images) / "images").is_dir():
         images = user_path(images) / "images"

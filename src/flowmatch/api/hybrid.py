@@ -6,10 +6,9 @@ from flowmatch.api.arguments import as_image, image_folder, image_model, number_
 from flowmatch.api.command import Returns, command
 from flowmatch.core.errors import UserError, option, unknown
 from flowmatch.core.fields import Condition
-from flowmatch.editing.edits import renoising
 from flowmatch.editing.factorizations import KEPT, Factorization, factorize
-from flowmatch.editing.illusions import hybrid_terms, summing
-from flowmatch.editing.search import Sight, search
+from flowmatch.editing.illusions import hybrid_terms, keeping, summing
+from flowmatch.editing.search import Viewing, search
 from flowmatch.editing.transitions import receding
 from flowmatch.options.sampling import Hybrid
 from flowmatch.outputs.illusions import Illusions, WrittenIllusions
@@ -47,25 +46,27 @@ def hybrid(options: Hybrid) -> Illusions | WrittenIllusions:
     split = (split or "frequency").replace("colour", "color")
     parts = factorize(split, model.shape, 2 if keep else len(prompts), number_list(options.sigma))
     if image is not None and kept_at is not None:
-        technique = renoising(as_image(image, model), 0, parts.components[kept_at])
+        technique = keeping(as_image(image, model), parts.components[kept_at], model.card.codec)
     else:
-        technique = summing(hybrid_terms(prompts, parts))
+        technique = summing(hybrid_terms(prompts, parts), model.card.codec)
 
-    sights = [_sight(parts, at, prompts[at % len(prompts)], at != kept_at) for at in range(len(parts.seen))]
+    viewings = [
+        _viewing(parts, at, prompts[at % len(prompts)], at != kept_at) for at in range(len(parts.seen))
+    ]
     with image_folder(options, model, image) as folder:
-        found, side = search(model, prompts, technique, sights, options), min(model.shape[1:])
-        titles = [model.conditioning.title(each.prompt) if each.judged else "the image" for each in sights]
+        found, side = search(model, prompts, technique, viewings, options), min(model.shape[1:])
+        titles = [model.conditioning.title(each.prompt) if each.judged else "the image" for each in viewings]
         small = [max(min(64, side // 2), 1), max(min(32, side // 4), 1)] if split == "frequency" else []
-        result = Illusions(found, sights, titles, small)
+        result = Illusions(found, viewings, titles, small)
         return (
             result.write(folder, {"split": split, "sigma": parts.scales, "keep": keep}) if folder else result
         )
 
 
-def _sight(parts: Factorization, position: int, prompt: Condition, judged: bool) -> Sight:
+def _viewing(parts: Factorization, position: int, prompt: Condition, judged: bool) -> Viewing:
     seen, distance = parts.seen[position], parts.distances[position]
 
     def frame(image: Tensor, progress: float, zoom: float) -> Tensor:
         return receding(image, seen(image), distance, progress, zoom)
 
-    return Sight(parts.names[position], prompt, seen, frame, position == len(parts.seen) - 1, judged)
+    return Viewing(parts.names[position], prompt, seen, frame, position == len(parts.seen) - 1, judged)

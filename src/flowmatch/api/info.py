@@ -26,7 +26,7 @@ def info(options: Info) -> dict[str, Any]:
     """Returns what `--json` prints."""
     source = options.source
     if isinstance(source, Model):
-        card, parameters = source.card, parameter_count(source.flow)
+        card, parameters = source.card, parameter_count(source.flow.network)
     elif not (is_named(source) and _is_model(source, options.observe)):
         summary = describe_data(
             source,
@@ -45,7 +45,8 @@ def info(options: Info) -> dict[str, Any]:
         card, parameters = model.card, parameter_count(model.flow)
     refuse_given(options, DataReading.__dataclass_fields__, "on a model")
     settings = card.model_dump(
-        mode="json", exclude={"architecture": {"times"}, "fitted": True, "conditioning": {"names"}}
+        mode="json",
+        exclude={"architecture": {"times"}, "fitted": True, "conditioning": {"names"}, "codec": {"mean"}},
     )
     settings["fitted"] = [f"{len(each.times)} steps at guidance {each.guidance:g}" for each in card.fitted]
     return {"kind": "model", "parameters": parameters, "classes": [*card.conditioning.classes]} | settings

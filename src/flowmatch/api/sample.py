@@ -20,8 +20,9 @@ from flowmatch.models import Model
 from flowmatch.models.generation import Frame, Generation
 from flowmatch.options.declaration import refuse_given
 from flowmatch.options.sampling import Sample
-from flowmatch.outputs.image_folder import ImageFolder
+from flowmatch.outputs.image_folder import LABELS_FILE, ImageFolder, folder_names
 from flowmatch.outputs.pages import Displayed
+from flowmatch.outputs.tables import csv_text
 from flowmatch.pretrained.loading import as_model
 from flowmatch.runtime.group import ProcessGroup
 
@@ -33,7 +34,7 @@ _ANIMATED_STEPS = 50
 class WrittenSamples(Displayed):
     count: int
     evaluations: int
-    """Of the guided field, per image. For an adaptive solver, the most that any batch took."""
+    """How often the guided field was evaluated per image. For an adaptive solver, the most in any batch."""
     images: Path
     grid: Path
     animation: Path | None
@@ -58,17 +59,14 @@ def _sample(options: Sample, group: ProcessGroup) -> Tensor | WrittenSamples:
         raise UserError(f"The noise must have shape {shape}, not {tuple(noise.shape)}.")
     generation = replace(Generation.asked(model, prompts, count, options), noise=noise, group=group)
     if options.out is None:
-        if options.animate:
-            raise UserError(f"An animation is a file, so it needs {option('out')}.")
+        refuse_given(options, ["animate", "class_folders"], f"without {option('out')}")
         return showing(generation.samples(options.observe), model.card.pixel_format.alpha)
     with ExitStack() as held:
         folder = group.on_leader(lambda: held.enter_context(image_folder(options, model)))
         frames = generation.frames(options.observe, traced=_ANIMATED_IMAGES * options.animate)
         if folder is None:
             deque(frames, maxlen=0)
-        return cast(
-            WrittenSamples, group.broadcast(folder and _write(generation, frames, folder, options.animate))
-        )
+        return cast(WrittenSamples, group.broadcast(folder and _write(generation, frames, folder, options)))
 
 
 def usual_count(model: Model, prompts: int) -> int:
@@ -77,9 +75,12 @@ def usual_count(model: Model, prompts: int) -> int:
 
 
 def _write(
-    generation: Generation, frames: Iterable[Frame], folder: ImageFolder, animate: bool
+    generation: Generation, frames: Iterable[Frame], folder: ImageFolder, options: Sample
 ) -> WrittenSamples:
-    recipe = generation.recipe
+    folder.require_no_labels()
+    recipe, animate, table = generation.recipe, options.animate, []
+    labels = [str(generation.model.conditioning.canonical(prompt) or "") for prompt in generation.prompts]
+    subfolders = folder_names(labels) if options.class_folders else dict.fromkeys(labels, "")
     stride = -(-generation.sampler.steps // _ANIMATED_STEPS)
     trajectory: dict[int, list[Tensor]] = defaultdict(list)
     evaluations = 0
@@ -90,7 +91,10 @@ def _write(
         if state.t == 1:
             evaluations = max(evaluations, calls)
             for row, image in zip(rows, state.x, strict=True):
-                folder.add(image, recipe | {"index": row, "prompt": generation.prompt(row)})
+                label, own = labels[row % len(labels)], {"index": row, "prompt": generation.prompt(row)}
+                path = folder.add(image, recipe | own, subfolder=subfolders[label])
+                table.append({"file_name": path.relative_to(folder.folder).as_posix(), "label": label})
+    folder.write(LABELS_FILE, csv_text(table).encode())
     grid = folder.write_grid(len(generation.prompts))
     sheets = [sheet(torch.cat(parts), 4) for parts in trajectory.values()]
     animation = (

@@ -31,7 +31,7 @@ class TrainingResult(Displayed):
     passes: int
     """Over which each process accumulates its gradient."""
     seconds: float
-    """Of this call."""
+    """The time that this call took."""
     overrun_seconds: float
     """How far the run, over all its calls, went past a budget in minutes."""
 
@@ -65,7 +65,7 @@ def _train(options: Train, group: ProcessGroup) -> TrainingResult:
 
             model = Model.read(folder.model, run.setup.factory, run.trainer.schedule.precision)
             model.flow.to(run.setup.device)
-            write_report(model, run.setup.data, run.config, folder, observe)
+            write_report(model.updated(codec=run.setup.codec), run.setup.data, run.config, folder, observe)
 
     budget = run.config.request.seconds if resumed_from < planned.steps else None
     overrun = max(0.0, run.seconds - budget) if budget else 0.0

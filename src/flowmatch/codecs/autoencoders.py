@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from flowmatch.codecs import from_diffusers, taef2
 from flowmatch.codecs.student import Student
 from flowmatch.core.errors import UserError
+from flowmatch.core.events import Observer, ignore
 from flowmatch.core.files import PathLike, user_path
-from flowmatch.core.hub import download, looks_like_hub_id
+from flowmatch.core.hub import announce, download, looks_like_hub_id
 from flowmatch.core.settings import Precision
 from flowmatch.runtime.devices import pick_precision, rows_per_batch
 
-BUNDLED = "bundled"
+BUNDLED, BUNDLED_STRIDE = "bundled", 8
 STUDENT_FILE = "autoencoder.safetensors"
 _SUPPORTED = (
     f'"{BUNDLED}", a flowmatch autoencoder\'s file, or a folder or Hub id that holds TAEF2 or '
@@ -87,10 +88,10 @@ class Autoencoder:
 
 
 def open_autoencoder(
-    source: PathLike, device: torch.device, precision: Precision | None = None
+    source: PathLike, device: torch.device, precision: Precision | None = None, observe: Observer = ignore
 ) -> Autoencoder:
     """The autoencoder that `source` names. It computes in bfloat16 where that is native, unless told."""
-    path = _locate(source)
+    path = _locate(source, observe)
     # Building a network draws weights at random, which must not move the caller's generator.
     with torch.random.fork_rng([]):
         if taef2.is_in(folder := path.parent if path.name in taef2.FILES else path):
@@ -105,12 +106,13 @@ def open_autoencoder(
     return Autoencoder(*parts, device, pick_precision(precision, device))
 
 
-def _locate(source: PathLike) -> Path:
+def _locate(source: PathLike, observe: Observer) -> Path:
     if source == BUNDLED:
         return Path(str(files("flowmatch") / "bundled" / STUDENT_FILE))
     if (path := user_path(source)).exists():
         return path
     if isinstance(source, str) and looks_like_hub_id(source):
+        announce(source, observe)
         return download(source, kind="model", patterns=[STUDENT_FILE, *taef2.FILES, *from_diffusers.FILES])
     raise UserError(f"There is no autoencoder at {source}. Give {_SUPPORTED}.")
 

@@ -1,6 +1,6 @@
 """The codec of a flow that runs on the pictures themselves."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -8,6 +8,8 @@ from flowmatch.core.settings import Settings
 
 
 class Pixels(Settings):
+    is_latent: ClassVar[bool] = False
+
     kind: Literal["pixels"] = "pixels"
     clipped: bool = True
     """Whether samples lie in [-1, 1]. Those of other data than images need not."""

@@ -27,6 +27,9 @@ class FlowmatchError(Exception):
     def spelled(self, spelling: Spelling) -> str:
         return spelled(self.marked, spelling)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
     def __str__(self) -> str:
         return self.spelled(in_python)
 

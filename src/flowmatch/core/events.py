@@ -19,10 +19,10 @@ class Progress:
     total: int
     detail: str = ""
     images: "Tensor | None" = field(default=None, repr=False, compare=False)
-    """While sampling, the batch as it is now."""
+    """While sampling, the batch as it is now, if showing it costs no decoding."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Notice:
     """A sentence for the user, such as a choice made for them."""
 
@@ -31,6 +31,9 @@ class Notice:
     @property
     def text(self) -> str:
         return self.spelled(in_python)
+
+    def __repr__(self) -> str:
+        return f"Notice({self.text!r})"
 
     def spelled(self, spelling: Spelling) -> str:
         return spelled(self.marked, spelling)

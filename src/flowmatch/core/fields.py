@@ -1,6 +1,7 @@
 """The path from noise (t = 0) to data (t = 1), and the velocity fields that follow it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -9,10 +10,18 @@ from torch import Tensor
 Condition = str | int | None
 """A class name or text prompt, a class index, or no condition."""
 
+
+@dataclass(frozen=True)
+class Weak:
+    """Asks for the velocity of a model's weaker self under `condition`."""
+
+    condition: Condition
+
+
 Field = Callable[[Tensor, float], Tensor]
 """A velocity `(x, t) -> v` on a batch."""
 
-FieldMaker = Callable[[Sequence[Condition]], Field]
+FieldMaker = Callable[[Sequence[Condition | Weak]], Field]
 """Gives the unguided field for one condition per row, as `Model.field` does."""
 
 Span = tuple[float, float]

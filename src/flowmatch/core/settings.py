@@ -12,7 +12,7 @@ Fit = Literal["crop", "pad"]
 Precision = Literal["float32", "bfloat16"]
 
 Scale = Literal["quick", "full"]
-"""Of a study or the course: shrunk to take minutes, or as published."""
+"""Whether a study or the course is shrunk to take minutes, or is as published."""
 
 
 class Settings(BaseModel):

@@ -1,6 +1,7 @@
 """Decoded images, ready for training and scoring."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Chosen rows of an (M, C, H, W) array of uint8 levels, or of float32 values used as they are."""
+    """Chosen rows of an (M, C, H, W) array of uint8 levels, or of float values used as they are."""
 
     pixels: np.ndarray
     rows: np.ndarray  # (N,) positions in `pixels`
@@ -28,14 +29,19 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @cached_property
+    def order(self) -> np.ndarray:
+        """A fixed shuffle of its indices."""
+        return stream(0, "spread").permutation(len(self))
+
     def spread(self, count: int) -> np.ndarray:
         """The indices of a fixed random choice of up to `count`: the first images may all share a class."""
-        return np.sort(stream(0, "spread").permutation(len(self))[:count])
+        return np.sort(self.order[:count])
 
     def images(self, indices: np.ndarray | slice) -> Tensor:
         """The images at `indices`, as (B, C, H, W) float32 in [-1, 1]."""
         batch = torch.from_numpy(self.pixels.take(self.rows[indices], axis=0))
-        return from_levels(batch) if batch.dtype == torch.uint8 else batch
+        return from_levels(batch) if batch.dtype == torch.uint8 else batch.float()
 
 
 @dataclass(frozen=True)

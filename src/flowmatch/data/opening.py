@@ -31,7 +31,7 @@ _PROBLEMS_NAMED = 10
 def open_data(
     source: Data,
     *,
-    size: int | str | Size | None = None,
+    size: int | str | Size | Callable[[Shapes], Size] | None = None,
     channels: int | None = None,
     fit: Fit = "crop",
     classes: bool = True,
@@ -48,7 +48,8 @@ def open_data(
 
     Args:
         size: By default, images that share a small size keep it. Others get as many pixels as a square
-            of `fallback_side` at most, and keep their proportions if they share them.
+            of `fallback_side` at most, and keep their proportions if they share them. A function
+            chooses for itself, from what the images are like.
         channels: By default the images' own. One colour image makes a set RGB, and a set that is mostly
             cut-outs is RGBA.
         labels: "folders", "leaf", or a column of the data's label table.
@@ -58,7 +59,7 @@ def open_data(
     """
     if channels is None and pixel_format and pixel_format.alpha:
         channels = 4
-    asked = Target(None if size is None else parse_size(size), channels, fit)
+    asked = Target(None if size is None or callable(size) else parse_size(size), channels, fit)
     reading = _reading(source, classes, labels, value_range, rules)
     if is_named(source) and (generator := parse_generator(os.fspath(source))):
         own_channels, *own_size = generator.shape
@@ -69,7 +70,8 @@ def open_data(
     def entry_for(shapes: Shapes) -> Entry:
         own = PixelFormat(**shapes.pixel_format)
         own_channels = 3 if own.alpha and pixel_format else shapes.channels
-        shape = (channels or own_channels, *(asked.size or choose_size(shapes, fallback_side, rules)))
+        chosen = size(shapes) if callable(size) else asked.size or choose_size(shapes, fallback_side, rules)
+        shape = (channels or own_channels, *chosen)
         return Entry(shape, fit, own.deep, own.white if own.dtype == "uint16" else None)
 
     def from_cache() -> ImageSet | None:

@@ -8,8 +8,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from flowmatch.codecs.pixels import Pixels
-from flowmatch.core.errors import DivergedError, UserError
+from flowmatch.core.errors import DivergedError, UserError, option
 from flowmatch.core.events import Observer, Progress, renamed
 from flowmatch.core.fields import Condition, Field, State, estimate, interpolate
 from flowmatch.core.randomness import seeded_noise
@@ -49,29 +48,37 @@ def denoise_from(
     model: Model, x1: Tensor, prompt: Condition, t: float, sampler: Sampler, seed: int, observe: Observer
 ) -> Level:
     """Noise the image `x1` (C, H, W) to the time `t`, and take the noise out again by each method."""
-    x = interpolate(model.noise(seed, [0])[0], x1, t)
-    blurred, sigma = best_blur(x, t, x1) if t else (None, None)
+
+    def picture(state: Tensor) -> Tensor:
+        return model.card.codec.decode(state[None])[0]
+
+    clean = model.card.codec.encode(x1[None])[0]
+    x = interpolate(model.noise(seed, [0])[0], clean, t)
+    blurred, sigma = best_blur(x, t, clean) if t else (None, None)
     one_step = _finite(estimate(x, t, model.field(prompt)(x[None], t)[0]), t)
     path: list[State] = []
     if model.card.role.can_sample:
         generation = Generation(
-            model.updated(codec=Pixels(clipped=False)), [prompt], 1, sampler, seed, technique=renoising(x1, t)
+            model.on_states(clipped=False), [prompt], 1, sampler, seed, technique=renoising(clean, t)
         )
         stride = math.ceil(sampler.steps * (1 - t) / _SHOWN_STATES)
-        frames = generation.frames(renamed(observe, f"Denoising from {t:g}"), traced=1)
-        states = (
-            frame.state
-            for frame in frames
-            if frame.state.t == 1 or (frame.step % stride == 0 and frame.step < stride * _SHOWN_STATES)
-        )
-        path = [State(state.x[0], state.t, state.estimate[0]) for state in states]
-    return Level(t, x, blurred, sigma, one_step, path)
+        for _, step, state, _ in generation.frames(renamed(observe, f"Denoising from {t:g}"), traced=1):
+            if state.t == 1 or (step % stride == 0 and step < stride * _SHOWN_STATES):
+                path.append(State(picture(state.x[0]), state.t, picture(state.estimate[0])))
+    return Level(
+        t, picture(x), blurred if blurred is None else picture(blurred), sigma, picture(one_step), path
+    )
 
 
 def clean_photo(
     model: Model, noisy: Tensor, prompt: Condition, level: float, seed: int, observe: Observer
 ) -> Tensor:
     """Resizing would change the noise, so the model sees the photo in tiles."""
+    if model.card.codec.is_latent:
+        raise UserError(
+            f"This model knows noise only on latents, and a photo's lies on its pixels. "
+            f"Train one with {option('autoencoder', 'none')}."
+        )
     if not 0 < level <= 2:
         raise UserError(
             f"The noise level is a deviation where black to white is 1, not {level:g}. "

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -25,7 +24,7 @@ _TIMES_AT_512 = (0.04, 0.048, 0.056, 0.064, 0.072, 0.08, 0.09, 0.1)
 _DOUBT = 3
 
 
-class Sight(NamedTuple):
+class Viewing(NamedTuple):
     """One way to look at an illusion, and what it should then show."""
 
     name: str
@@ -55,7 +54,7 @@ def search(
     model: Model,
     prompts: Sequence[Condition],
     technique: Technique,
-    sights: Sequence[Sight],
+    viewings: Sequence[Viewing],
     options: Anagram | Hybrid,
     moves: bool = False,
 ) -> Candidates:
@@ -71,22 +70,30 @@ def search(
         usual = usual.updated(
             {"solver": "euler", "guidance": max(2 * usual.guidance, 6) if conditioning.can_guide else None}
         )
-    count = (4 if slow else 16) if options.count is None else options.count
-    tries = (8 if contested and not slow else 1) if options.tries is None else options.tries
+    count = (4 if slow or model.card.codec.is_latent else 16) if options.count is None else options.count
+    tries = (
+        (8 if contested and not (slow or model.card.codec.is_latent) else 1)
+        if options.tries is None
+        else options.tries
+    )
     generation = Generation.asked(model, prompts, count, options, technique, usual)
     if count > (most := MAX_VALUES // math.prod(model.shape)):
         raise UserError(
             f"Ranking holds all candidates at once, so {option('count')} can be at most {most:,}."
         )
-    judge = options.judge or partial(prompt_fit, model.field, conditioning.has_null)
+
+    def own_judge(images: Tensor, prompt: Condition) -> Tensor:
+        return prompt_fit(model.field, conditioning.has_null, model.card.codec.encode(images), prompt)
+
+    judge = options.judge or own_judge
 
     # Candidate i is the best of the samples from i * tries on, whatever the count and the batch size.
     best = torch.zeros(count, *model.shape)
-    scores = torch.full((sum(sight.judged for sight in sights), count), -math.inf)
+    scores = torch.full((sum(viewing.judged for viewing in viewings), count), -math.inf)
     indices, index = torch.zeros(count, dtype=torch.long), 0
     for batch in replace(generation, count=count * tries).batches(options.observe):
         shown = batch.to(model.device)
-        views = torch.stack([judge(each.seen(shown), each.prompt) for each in sights if each.judged]).cpu()
+        views = torch.stack([judge(each.seen(shown), each.prompt) for each in viewings if each.judged]).cpu()
         for image, new in zip(batch, views.T, strict=True):
             if index % tries == 0 or new.min() > scores[:, index // tries].min():
                 best[index // tries], scores[:, index // tries], indices[index // tries] = image, new, index

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowmatch.codecs import Codec, Pixels
 from flowmatch.core.fields import Condition, Field, estimate, interpolate
 from flowmatch.data import Split
 from flowmatch.models import Model
@@ -13,8 +14,9 @@ from flowmatch.runtime.devices import batches, rows_per_batch
 from flowmatch.runtime.group import ALONE, ProcessGroup
 from flowmatch.runtime.memory import keep_freed_memory
 
-DenoisingScore = Callable[[Field, Tensor, Tensor, Sequence[float]], Tensor]
-"""`(field, x0, x1, times) -> scores (len(times), B)`."""
+DenoisingScore = Callable[[Field, Tensor, Tensor, Sequence[float], Codec], Tensor]
+"""`(field, x0, images, times, codec) -> scores (len(times), B)`."""
+_PIXELS = Pixels()
 
 
 def psnr(x: Tensor, reference: Tensor) -> Tensor:
@@ -26,9 +28,12 @@ def psnr(x: Tensor, reference: Tensor) -> Tensor:
     return 10 * torch.log10(4 / error.clamp(min=4e-20))
 
 
-def denoising_psnr(field: Field, x0: Tensor, x1: Tensor, times: Sequence[float]) -> Tensor:
-    """The PSNR (len(times), B) of the one-step estimate of `x1` from its mix with the noise `x0`."""
-    return torch.stack([psnr(denoised, x1) for _, _, denoised in _denoise(field, x0, x1, times)])
+def denoising_psnr(
+    field: Field, x0: Tensor, x1: Tensor, times: Sequence[float], codec: Codec = _PIXELS
+) -> Tensor:
+    """The PSNR (len(times), B) in pixels of the one-step estimate of `x1` from its state's mix with `x0`."""
+    estimates = _denoise(field, x0, codec.encode(x1), times)
+    return torch.stack([psnr(codec.decode(denoised), x1) for _, _, denoised in estimates])
 
 
 def excess_error(posterior: Callable[[Tensor, float], tuple[Tensor, float]]) -> DenoisingScore:
@@ -37,7 +42,7 @@ def excess_error(posterior: Callable[[Tensor, float], tuple[Tensor, float]]) -> 
     The denoiser's own squared error is 1 plus this, in the same unit; 0 is perfect.
     """
 
-    def score(field: Field, x0: Tensor, x1: Tensor, times: Sequence[float]) -> Tensor:
+    def score(field: Field, x0: Tensor, x1: Tensor, times: Sequence[float], codec: Codec) -> Tensor:
         scores = []
         for t, x, denoised in _denoise(field, x0, x1, times):
             mean, variance = posterior(x, t)
@@ -69,7 +74,9 @@ def scores_by_batch(
         chosen = rows[batch.start : batch.stop]
         field = model.field([conditions[label] if label >= 0 else None for label in split.labels[chosen]])
         x0 = model.noise(seed, chosen.tolist(), purpose="evaluate")
-        yield score(field, x0.to(model.device), split.images(chosen).to(model.device), times).cpu()
+        yield score(
+            field, x0.to(model.device), split.images(chosen).to(model.device), times, model.card.codec
+        ).cpu()
 
     return group.flat_map(
         scores_of, batches(len(rows), batch_size or rows_per_batch(model.shape, model.device))

@@ -27,6 +27,8 @@ class Flow(nn.Module):
     ) -> None:
         super().__init__()
         self.network = network
+        self.weak: nn.Module | None = None
+        """An early snapshot of the network, if guidance steers away from one."""
         self.parameterization = parameterization
         self.precision = precision
         self.prediction = build("parameterization", parameterization, PARAMETERIZATIONS)
@@ -40,6 +42,11 @@ class Flow(nn.Module):
         prediction = self.prediction(ends)
         at_noise, at_data = prediction.determinant(ends).tolist()
         return (0.0 if at_noise else FLOOR, 1.0 if at_data and not prediction.bounded else 1 - FLOOR)
+
+    def weaker(self) -> "Flow":
+        return Flow(
+            self.network if self.weak is None else self.weak, self.parameterization, self.precision
+        ).eval()
 
     def predict(self, x: Tensor, t: Tensor, label: Tensor | None = None) -> Tensor:
         """The network's own output N(c(t) x, t), in the dtype of `x`."""

@@ -82,7 +82,7 @@ class PartA:
 
     @property
     def candidates(self) -> int:
-        """Of each illusion. The course shows one chosen seed."""
+        """How many each illusion gets. The course shows one chosen seed."""
         return 1 if self.model.card.architecture.is_slow else 8
 
     @property

@@ -12,7 +12,7 @@ from flowmatch.data import Split
 from flowmatch.evaluation.copying import nearest
 from flowmatch.lessons.exhibit import Exhibit
 from flowmatch.lessons.score import course_score
-from flowmatch.lessons.trainings import OURS, PartB, Training
+from flowmatch.lessons.trainings import OURS, FinishedRun, PartB
 from flowmatch.models import Model
 from flowmatch.nets.families import preset, size_of
 from flowmatch.nets.layers import parameter_count
@@ -193,7 +193,7 @@ def _as_labelled(images: Tensor, part: PartB) -> int:
     return int((labels == np.arange(len(images)) % len(part.data.classes)).sum())
 
 
-def _losses(exhibit: Exhibit, trainings: dict[str, Training]) -> None:
+def _losses(exhibit: Exhibit, trainings: dict[str, FinishedRun]) -> None:
     curves = {recipe: (each.logged("step"), each.logged("loss")) for recipe, each in trainings.items()}
     exhibit.figures.append(line_chart(curves, "step", "training loss", log=True))
     for recipe, training in trainings.items():

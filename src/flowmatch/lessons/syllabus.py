@@ -16,7 +16,7 @@ from flowmatch.lessons.trainings import OURS
 class Section(NamedTuple):
     make: Callable[[Any, Exhibit], None]
     passes: int = 0
-    """Of the network, roughly, apart from training. For Part B, of the first of `recipes`."""
+    """About how often it calls a network, apart from training. In Part B, that of the first of `recipes`."""
     recipes: tuple[str, ...] = ()
     guided: bool = False
 

@@ -102,7 +102,7 @@ class PartB:
                     f"{self.folder} holds trainings on other data. Choose another {option('out')}."
                 )
 
-    def trained(self, recipe: str, exhibit: Exhibit) -> "Training":
+    def trained(self, recipe: str, exhibit: Exhibit) -> "FinishedRun":
         """Train, resume, or find that it is done."""
         run, options = RunFolder(self.folder / "runs" / recipe), self.options(recipe)
         self.cite(recipe, exhibit)
@@ -118,7 +118,7 @@ class PartB:
             report=False,
             observe=lambda event: None if isinstance(event, Notice) else observe(event),
         )
-        return Training(run, self.device)
+        return FinishedRun(run, self.device)
 
     def training_seconds(self, recipe: str) -> float:
         """Roughly what is left."""
@@ -150,7 +150,7 @@ class PartB:
 
 
 @dataclass(frozen=True)
-class Training:
+class FinishedRun:
     run: RunFolder
     device: str | None
 

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, field_validator, model_validator
 
-from flowmatch.codecs.pixels import Pixels
+from flowmatch.codecs import Codec, Pixels
 from flowmatch.conditioning import Conditioning, from_stored
 from flowmatch.core.settings import Fit, Settings
 from flowmatch.core.tensor_files import read_header
 from flowmatch.data import PixelFormat
+from flowmatch.data.reading import Rules
 from flowmatch.models.roles import AnyRole, Role
 from flowmatch.nets import AnyArchitecture, Custom
 from flowmatch.sampling.fitted import Fitted
@@ -25,6 +26,9 @@ class Provenance(Settings):
 
     fingerprint: str
     fit: Fit
+    rules: Rules
+    labels: str | None = None
+    """With `rules`, how the data was read, so that it can be scored on the same splits and classes."""
     steps: int
     recipe: dict[str, Any]
 
@@ -32,8 +36,8 @@ class Provenance(Settings):
 class Card(Settings):
     format: Literal[2] = 2
     shape: Annotated[tuple[PositiveInt, ...], Field(max_length=8)]
-    """Of one sample, as users give and get it."""
-    codec: Pixels = Pixels()
+    """The shape of one sample, as users give and get it."""
+    codec: Annotated[Codec, Field(discriminator="kind")] = Pixels()
     pixel_format: PixelFormat = PixelFormat()
     """How its training images were stored. New images are read, and results written, in the same way."""
     conditioning: Annotated[SerializeAsAny[Conditioning], BeforeValidator(from_stored)] = Conditioning()
@@ -41,6 +45,8 @@ class Card(Settings):
     parameterization: str
     noise_scale: Literal[1] = 1
     role: AnyRole = Role()
+    autoguided: bool = False
+    """Whether its file also holds an early snapshot of the network, which guidance steers away from."""
     sampler: Sampler = Sampler()
     fitted: tuple[Fitted, ...] = ()
     """Solvers that were fitted to it, each for one number of steps and one guidance."""
@@ -52,9 +58,9 @@ class Card(Settings):
         if not (isinstance(stored, dict) and stored.get("format") == 1):
             return stored
         card = stored | {"format": FORMAT}
-        card["codec"] = {"clipped": card.pop("pixels", None)}
+        card["codec"] = {"kind": "pixels", "clipped": card.pop("pixels", None)}
         if isinstance(training := card.get("training"), dict):
-            card["training"] = {key: value for key, value in training.items() if key != "data"}
+            card["training"] = {key: value for key, value in training.items() if key != "data"} | {"rules": 1}
         classes, has_null = card.pop("classes", None), card.pop("unconditional", None)
         if classes != []:
             card["conditioning"] = {"kind": "classes", "names": classes, "has_null": has_null}
@@ -82,4 +88,5 @@ class Card(Settings):
     def read(path: Path) -> tuple["Card", int]:
         """The card of a model file, and its number of parameters."""
         header, parameters = read_header(path, "model", FORMAT)
-        return Card.checked(header, str(path)), parameters
+        card = Card.checked(header, str(path))
+        return card, parameters // (1 + card.autoguided)

@@ -45,6 +45,8 @@ class Generation:
     fitted: Fitted | None = None
     """Takes the place of the sampler's solver and grid."""
     group: ProcessGroup = ALONE
+    contrasts: bool = False
+    """Whether guidance steers away from no condition, even if the model has a weaker self."""
     first: int = 0
     """The number of the first sample, for going on where an earlier call stopped."""
 
@@ -78,13 +80,19 @@ class Generation:
         if self.fitted is None:
             self.model.card.role.require_flow()
         guided = self.sampler.guidance != 1
-        if guided and not self.model.conditioning.is_conditional:
+        if guided and not (self.model.conditioning.is_conditional or self.model.card.autoguided):
             raise UserError(
                 "This model has no classes, so there is nothing to guide. Leave the guidance at 1."
             )
         if self.negative is not None and not guided:
             raise UserError("A negative prompt has no effect at guidance 1. Raise the guidance.")
-        self.model.conditioning.labels([*self.prompts, self.negative] if guided else self.prompts)
+        self.model.conditioning.labels(
+            [*self.prompts, self.negative] if guided and not self.autoguided else self.prompts
+        )
+
+    @property
+    def autoguided(self) -> bool:
+        return self.model.card.autoguided and self.negative is None and not self.contrasts
 
     @property
     def rows_per_batch(self) -> int:
@@ -111,7 +119,13 @@ class Generation:
             x0 = model.noise(self.seed, rows) if self.noise is None else self.noise[rows]
             # A call holds at most the two halves of guidance, so memory does not grow with the terms.
             engine = Engine(
-                model.field, self.sampler, model.span, self.negative, 2 * self.rows_per_batch, self.fitted
+                model.field,
+                self.sampler,
+                model.span,
+                self.negative,
+                2 * self.rows_per_batch,
+                self.fitted,
+                self.autoguided,
             )
             states = self.technique(engine, tuple(map(self.prompt, rows)), x0.to(model.device))
             for step, (x, t, estimate) in enumerate(states, 1):
@@ -119,7 +133,10 @@ class Generation:
                     x = codec.decode(codec.clip(x) if t == 1 else x)
                     estimate = codec.decode(estimate) if rows.start < traced else x
                     yield Frame(rows, step, State(x.cpu(), t, estimate.cpu()), engine.evaluations)
-                observe(Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}", x))
+                shown = None if codec.is_latent and t < 1 and rows.start >= traced else x
+                observe(
+                    Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}", shown)
+                )
 
         rows = range(self.first, self.count)
         return self.group.flat_map(

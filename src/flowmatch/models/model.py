@@ -1,14 +1,15 @@
 """A flow together with the card that says how to use it."""
 
+import copy
 import math
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, compress
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 from flowmatch.codecs.pixels import Pixels
 from flowmatch.conditioning import TRAINABLE, Classes, Conditioning
 from flowmatch.core.errors import UserError
-from flowmatch.core.fields import Condition, Field, Span
+from flowmatch.core.fields import Condition, Field, Span, Weak
 from flowmatch.core.randomness import seeded_noise, seeded_torch, stream
 from flowmatch.core.settings import Fit, Precision
 from flowmatch.core.tensor_files import read_tensors, write_tensors
@@ -25,6 +26,8 @@ from flowmatch.models.card import FORMAT, Card
 from flowmatch.nets import Custom, Factory, build_network
 from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
+
+_WEAK = "weak:"  # No network names its own weights so.
 
 
 class Model:
@@ -123,6 +126,15 @@ class Model:
     def device(self) -> torch.device:
         return next(chain(self.flow.parameters(), self.flow.buffers()), torch.empty(0)).device
 
+    @property
+    def can_guide(self) -> bool:
+        return self.card.autoguided or self.conditioning.can_guide
+
+    def on_states(self, clipped: bool = True) -> "Model":
+        """The same flow, whose samples are its final states, without any decoding."""
+        codec = self.card.codec if clipped and not self.card.codec.is_latent else Pixels(clipped=False)
+        return self.updated(shape=self.state_shape, codec=codec)
+
     def noise(self, seed: int, rows: Iterable[int], purpose: str = "sample") -> Tensor:
         """Noise (len(rows), *state_shape) on the CPU. Row i is the same in any batch."""
         return seeded_noise(seed, rows, self.state_shape, purpose)
@@ -135,12 +147,28 @@ class Model:
             (sampler.steps, sampler.guidance)
         )
 
-    def field(self, condition: Condition | Sequence[Condition] = None) -> Field:
+    def field(self, condition: Condition | Sequence[Condition | Weak] = None) -> Field:
         """The unguided velocity `(x, t) -> v`, given one condition for all rows or one per row.
 
         The network runs in evaluation mode. Gradients flow only if `x` requires them.
         """
-        labels, device, shape = self.conditioning.labels(as_list(condition)), self.device, self.state_shape
+        conditions: list[Any] = as_list(cast(Any, condition))
+        weak = torch.tensor([isinstance(each, Weak) for each in conditions])
+        if weak.any():
+            weaker = Model.of(self.flow.weaker(), self.card).field(
+                [each.condition for each in compress(conditions, weak)]
+            )
+            if weak.all():
+                return weaker
+            full = self.field([*compress(conditions, ~weak)])
+
+            def both(x: Tensor, t: float) -> Tensor:
+                v = torch.empty_like(x)
+                v[weak], v[~weak] = weaker(x[weak], t), full(x[~weak], t)
+                return v
+
+            return both
+        labels, device, shape = self.conditioning.labels(conditions), self.device, self.state_shape
         labels = None if labels is None else labels.to(device)
 
         def velocity(x: Tensor, t: float) -> Tensor:
@@ -165,11 +193,16 @@ class Model:
         """Write the weights and all settings as one safetensors file, atomically."""
         if type(self.conditioning) not in TRAINABLE:
             raise UserError("A text-to-image model is used from its own files, and cannot be saved as ours.")
-        write_tensors(Path(path), "model", self.card.model_dump(mode="json"), self.flow.network.state_dict())
+        weights = self.flow.network.state_dict()
+        weights |= self.flow.weaker().network.state_dict(prefix=_WEAK) if self.card.autoguided else {}
+        write_tensors(Path(path), "model", self.card.model_dump(mode="json"), weights)
 
     @staticmethod
     def read(path: Path, network: Factory | None = None, precision: Precision = "float32") -> "Model":
-        """The model that `save` wrote, on the CPU. Every tensor must be present, expected and in shape."""
+        """The model that `save` wrote, on the CPU. Every tensor must be present, expected and in shape.
+
+        If it has an autoencoder, the caller opens that.
+        """
         header, weights = read_tensors(path, "model", FORMAT)
         card = Card.checked(header, str(path))
         random = seeded_torch(stream(0, "load"), torch.device("cpu"))  # Leaves the caller's generator alone.
@@ -177,8 +210,15 @@ class Model:
             module = build_network(
                 card.architecture, card.codec.state_shape(card.shape), card.conditioning.embedding, network
             )
+        flow = Flow(module, card.parameterization, precision)
+        if card.autoguided:
+            flow.weak = copy.deepcopy(module)
+            weak = {
+                name.removeprefix(_WEAK): weights.pop(name) for name in [*weights] if name.startswith(_WEAK)
+            }
+            load_weights(flow.weak, weak, str(path))
         load_weights(module, weights, str(path))
-        return Model.of(Flow(module, card.parameterization, precision).eval(), card)
+        return Model.of(flow.eval(), card)
 
 
 @contextmanager

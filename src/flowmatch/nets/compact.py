@@ -66,9 +66,17 @@ class Compact(Scalable):
             yield Compact.of(shape, width, depth), max(5e7 * capacity**3 / (rows * columns), _LEAST_IMAGES)
 
     @staticmethod
-    def of(shape: tuple[int, ...], width: int, depth: int) -> "Compact":
-        """With enough levels that the coarsest has about 8 x 8 positions."""
-        patch = 2  # Larger patches lose the fine noise that the network must reproduce.
+    def latent_ladder(shape: tuple[int, ...]) -> Iterator[tuple["Compact", float]]:
+        """As `ladder`. Each position of a latent holds much already, so there are no patches."""
+        for width, depth in _RUNGS[2:]:
+            yield Compact.of(shape, width, depth, patch=1), 60_000 * (width * math.sqrt(depth) / 96) ** 3
+
+    @staticmethod
+    def of(shape: tuple[int, ...], width: int, depth: int, patch: int = 2) -> "Compact":
+        """With enough levels that the coarsest has about 8 x 8 positions.
+
+        On pixels, patches above 2 lose the fine noise that the network must reproduce.
+        """
         levels = 1 + max(0, math.ceil(math.log2(math.sqrt(shape[1] * shape[2]) / patch / 8)))
         widths = (width, *[2 * width] * (levels - 1))
         return Compact(

@@ -23,9 +23,9 @@ class ViT(Scalable):
     head_width: Annotated[int, Field(gt=0, le=256, multiple_of=4)]
     depth: Annotated[int, Field(gt=0, le=64)]
     hidden: Width
-    """Of each block's SwiGLU."""
+    """The width of each block's SwiGLU."""
     bottleneck: Width
-    """Of the patch embedding."""
+    """The inner width of the patch embedding."""
 
     @property
     def width(self) -> int:

@@ -31,7 +31,7 @@ class Solving:
     seed: int = 0
     """Image i of a seed always starts from the same noise."""
     steps: int | None = None
-    """Of the solver, from noise to image."""
+    """The number of solver steps from noise to image."""
     solver: str | None = None
     """Such as euler, heun, ab2 or dopri5."""
     guidance: float | None = None
@@ -49,7 +49,7 @@ class Sampling(Solving):
 
 
 @dataclass(frozen=True)
-class MakingImages(Observed):
+class ImageCommand(Observed):
     model: Model | Source
     """A run folder, a model file, digits, or a Hub repository by id or folder."""
     _: KW_ONLY
@@ -60,7 +60,7 @@ class MakingImages(Observed):
 
 
 @dataclass(frozen=True)
-class Sample(MakingImages, Sampling, Parallel):
+class Sample(ImageCommand, Sampling, Parallel):
     """Generate images. Settings that you leave out take the model's defaults."""
 
     prompt: Prompts = None
@@ -72,12 +72,14 @@ class Sample(MakingImages, Sampling, Parallel):
     """Your own starting points (count, *model.state_shape), in place of those of the seed."""
     guidance_interval: tuple[float, float] | None = None
     """The two times between which guidance acts."""
+    class_folders: bool = False
+    """Put each image in images/CLASS/, as torchvision's ImageFolder expects."""
     animate: bool = False
     """Also write trajectory.gif: the first images on their way, each beside its running estimate."""
 
 
 @dataclass(frozen=True)
-class Denoise(MakingImages):
+class Denoise(ImageCommand):
     """Noise an image, and compare a blur, one step and many at cleaning it; or clean a noisy photo."""
 
     image: Picture
@@ -91,13 +93,13 @@ class Denoise(MakingImages):
     """The image is noisy already, with this deviation where black to white is 1. It is then cleaned in one
     step, at its own size."""
     seed: int = 0
-    """Of the noise."""
+    """The seed of the noise."""
     steps: int = 50
     """Euler steps from 0 to 1, of which those after each time are taken."""
 
 
 @dataclass(frozen=True)
-class Edit(MakingImages, Sampling):
+class Edit(ImageCommand, Sampling):
     """Redraw a photo or a drawing, or the white part of a mask."""
 
     image: Picture
@@ -121,16 +123,16 @@ class Edit(MakingImages, Sampling):
 @dataclass(frozen=True, kw_only=True)
 class Searching(Sampling):
     count: Annotated[int | None, Gt(0)] = None
-    """The number of candidates. By default 16; for PixNerd, 4."""
+    """The number of candidates. By default 16; for PixNerd and latent models, 4."""
     tries: Annotated[int | None, Gt(0)] = None
-    """Each candidate is the best of this many samples. By default 8; for PixNerd, 1."""
+    """Each candidate is the best of this many samples. By default 8; for PixNerd and latent models, 1."""
     judge: Callable[[Tensor, Condition], Tensor] | None = python_only(None)
     """`(images, prompt) -> scores (B,)`, higher where an image shows the prompt more clearly. By default the
     model's own denoising error judges."""
 
 
 @dataclass(frozen=True)
-class Anagram(MakingImages, Searching):
+class Anagram(ImageCommand, Searching):
     """Make images that show something else when turned or rearranged, and rank them."""
 
     prompt: Prompts
@@ -142,7 +144,7 @@ class Anagram(MakingImages, Searching):
 
 
 @dataclass(frozen=True)
-class Hybrid(MakingImages, Searching):
+class Hybrid(ImageCommand, Searching):
     """Make images that show something else from afar, in grey or in motion, and rank them."""
 
     prompt: Prompts = None
@@ -151,7 +153,7 @@ class Hybrid(MakingImages, Searching):
     split: str | None = None
     """frequency (the default, for two or three prompts), color or motion."""
     sigma: Numbers = ()
-    """Of each blur, or the length of the motion, in pixels. By default it scales with the image."""
+    """The width of each blur, or the length of the motion, in pixels. By default it scales with the image."""
     image: Picture | None = None
     """A picture that gives one component. The rest is generated, for at most one prompt."""
     keep: str | None = None

@@ -47,8 +47,11 @@ class Parallel(Observed):
 class Loading(OnDevice):
     network: Choice | None = None
     """For a model with its own network, the function or class that makes it, as package.module:name."""
+    autoencoder: Source | None = None
+    """For a model that was trained with an autoencoder of your own, that folder or file."""
     precision: Precision | None = None
-    """Of the network. By default float32, but from 10 million parameters bfloat16 where that is native."""
+    """The precision that the network computes in. By default float32, but from 10 million parameters
+    bfloat16 where that is native."""
     size: Size | None = None
     """For PixNerd, a size other than 512, as 256 or HxW. It is drawn with scaled patches."""
     more_tokens: bool = False

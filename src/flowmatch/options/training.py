@@ -38,6 +38,9 @@ class Training(DataReading):
     """Flip half the images left to right. Not for digits or text."""
     seed: Annotated[int, Interval(ge=0)] = 0
     """Decides the initial weights, the data order and all noise."""
+    autoencoder: Source | None = None
+    """Train on this autoencoder's latents: bundled, a Hub id or a folder; or none, to train on pixels. By
+    default large colour photos use the bundled one."""
     recipe: str = "fast"
     """fast; plain, for Adam at a constant rate with no further tricks; or the course's course-denoiser,
     course-pure-noise, course-time, course-class or course-class-constant."""
@@ -51,8 +54,8 @@ class Training(DataReading):
     weighting: Choice | None = None
     """The loss weight: velocity (the default), noise, clean, power:3, or package.module:name."""
     times: Choice | None = None
-    """Training times: uniform (the default), logit-normal:MEAN,STD, shifted:SHIFT, fixed:T, or
-    package.module:name."""
+    """Training times: uniform, logit-normal:MEAN,STD, shifted:SHIFT, fixed:T, or package.module:name. By
+    default uniform on pixels, and logit-normal on latents."""
     pairing: Literal["independent", "ot"] = "independent"
     """Pair noise with images independently, or by minibatch optimal transport."""
     class_dropout: Annotated[float, Interval(ge=0, lt=1)] = 0.1
@@ -64,7 +67,7 @@ class Training(DataReading):
     snapshots: Annotated[int | None, Interval(gt=1, le=1000)] = None
     """Keep the model in stages/ this many times, at equal intervals."""
     precision: Precision | None = None
-    """Of the network. By default bfloat16 where it is native."""
+    """The precision that the network computes in. By default bfloat16 where it is native."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ class Tune(Observed):
     guidance: float | None = None
     """The guidance to fit for. By default the model's."""
     seed: int = 0
-    """Of the samples that it learns from."""
+    """The seed of the samples that it learns from."""
     overwrite: bool = False
     """Replace the file."""
 

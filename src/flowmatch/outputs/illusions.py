@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowmatch.core.notebook import showing
 from flowmatch.core.pictures import png, visible
-from flowmatch.editing.search import Candidates, Sight
+from flowmatch.editing.search import Candidates, Viewing
 from flowmatch.outputs.animations import Scene, tour
 from flowmatch.outputs.image_folder import ImageFolder
 from flowmatch.outputs.pages import Displayed
@@ -38,7 +38,7 @@ class Illusions:
     """Candidates, the best first."""
 
     found: Candidates
-    sights: Sequence[Sight]
+    viewings: Sequence[Viewing]
     titles: Sequence[str]
     small_sizes: Sequence[int] = ()
     first_view: LinearMap = torch.clone
@@ -54,7 +54,7 @@ class Illusions:
     @property
     def views(self) -> Tensor:
         """(views, count, C, H, W): what each viewer sees."""
-        return torch.stack([sight.seen(self.found.canvases) for sight in self.sights])
+        return torch.stack([viewing.seen(self.found.canvases) for viewing in self.viewings])
 
     @property
     def scores(self) -> Tensor:
@@ -66,8 +66,8 @@ class Illusions:
         for band in batches(min(len(self.found.canvases), _SHOWN), _COLUMNS):
             images = self.found.canvases[band]
             lines = [
-                Row(f"{sight.name}: {title}", [*map(Tile, sight.seen(images))])
-                for sight, title in zip(self.sights, self.titles, strict=True)
+                Row(f"{viewing.name}: {title}", [*map(Tile, viewing.seen(images))])
+                for viewing, title in zip(self.viewings, self.titles, strict=True)
             ]
             for side in self.small_sizes:
                 small = torch.nn.functional.interpolate(
@@ -88,10 +88,10 @@ class Illusions:
         side = max(image.shape[1:])
         zoom = _ANIMATED_SIDE // side or _ANIMATED_SIDE / side
 
-        def scene(sight: Sight, title: str) -> Scene:
-            return Scene(title, lambda progress: sight.frame(image, progress, zoom), sight.still)
+        def scene(viewing: Viewing, title: str) -> Scene:
+            return Scene(title, lambda progress: viewing.frame(image, progress, zoom), viewing.still)
 
-        return sorted(map(scene, self.sights, self.titles), key=lambda each: not each.still)
+        return sorted(map(scene, self.viewings, self.titles), key=lambda each: not each.still)
 
     def animation(self, rank: int = 0) -> bytes:
         """A GIF that goes through the views of one candidate."""

@@ -3,8 +3,9 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,13 @@ from flowmatch.data import PixelFormat, encode_image, read_text
 from flowmatch.data.listing import MANIFEST
 from flowmatch.outputs.sheets import Sheet
 
-GRID_FILE = "grid.png"
+GRID_FILE, LABELS_FILE = "grid.png", "metadata.csv"
 
 _RECIPE_KEY = "flowmatch"
 _TAG = {_RECIPE_KEY: "{}"}  # By this key the reader of data knows a result, wherever it is copied to.
-_RESULT_FILE = re.compile(r"(grid|sheet|updates|trajectory)\.png|(trajectory|animation)\.gif|view-\d+\.npy")
+_RESULT_FILE = re.compile(
+    r"(grid|sheet|updates|trajectory)\.png|(trajectory|animation)\.gif|view-\d+\.npy|metadata\.csv"
+)
 
 
 @contextmanager
@@ -47,9 +50,10 @@ class ImageFolder:
         self.count = 0
         self._shown: list[Tensor] = []
         self._manifest = folder / MANIFEST
-        images = [path for path in self.images.glob("*") if not path.name.startswith(".")]
+        images = [path for path in self.images.rglob("[!.]*") if not path.is_dir()]
         beside = [path for path in folder.glob("*") if _RESULT_FILE.fullmatch(path.name)]
         written = self._manifest.read_text().split() if self._manifest.exists() else []
+        beside = [path for path in beside if path.name != LABELS_FILE or path.name in written]
         foreign = [path for path in images if not _is_ours(path)] + [
             path for path in beside if path.name not in written
         ]
@@ -77,7 +81,8 @@ class ImageFolder:
         recipe: Mapping[str, object],
         in_grid: Tensor | None = None,
         pixel_format: PixelFormat | None = None,
-    ) -> None:
+        subfolder: str = "",
+    ) -> Path:
         """Write the next image, with how it was made. Earlier results stay until there is a new one."""
         if not self.count:
             self.images.mkdir(parents=True, exist_ok=True)
@@ -87,13 +92,19 @@ class ImageFolder:
             ((self.folder if alone else self.images) / RESULTS_MARKER).touch()
             while self._earlier:
                 self._earlier.pop().unlink()
+            for emptied in self.images.glob("*/"):
+                with suppress(OSError):
+                    emptied.rmdir()
             self._manifest.write_text("")
         text = {_RECIPE_KEY: json.dumps(recipe, default=int)}
         content, suffix = encode_image(image, pixel_format or self.pixel_format, text)
-        (self.images / f"{self.count:06d}{suffix}").write_bytes(content)
+        path = self.images / subfolder / f"{self.count:06d}{suffix}"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
         self.count += 1
         if len(self._shown) < MOST_SHOWN:
             self._shown.append(image if in_grid is None else in_grid)
+        return path
 
     def write_grid(self, prompts: int) -> Path:
         grid = sheet(torch.stack(self._shown), columns_for(len(self._shown), prompts))
@@ -101,6 +112,12 @@ class ImageFolder:
 
     def write_sheet(self, sheet: Sheet, name: str = "sheet.png") -> Path:
         return self.write(name, png(sheet.picture(self.pixel_format.alpha), _TAG))
+
+    def require_no_labels(self) -> None:
+        if (path := self.folder / LABELS_FILE).exists() and path not in self._earlier:
+            raise UserError(
+                f"{self.folder} holds a {LABELS_FILE} of your own. Choose another {option('out')}."
+            )
 
     def write_permutations(self, orders: Sequence[np.ndarray]) -> None:
         """Each view's order of pixels, without which a shuffled image cannot be read."""
@@ -110,7 +127,7 @@ class ImageFolder:
             self.write(f"view-{number}.npy", file.getvalue())
 
     def write(self, name: str, content: bytes) -> Path:
-        assert _RESULT_FILE.fullmatch(name), f"{option('overwrite', True)} would not know this file"
+        assert _RESULT_FILE.fullmatch(name), "overwriting would not know this file"
         with self._manifest.open("a") as manifest:
             print(name, file=manifest)
         write_atomically(self.folder / name, content)
@@ -118,8 +135,19 @@ class ImageFolder:
 
 
 def _is_ours(path: Path) -> bool:
-    """Whether `add` wrote the file, and so whether --overwrite may delete it."""
+    """Whether `add` wrote the file, and so whether overwriting may delete it."""
     numbered = path.stem.isdecimal() and path.suffix in (".png", ".tif")
-    return numbered and (
-        not path.stat().st_size or _RECIPE_KEY in read_text(path)
-    )  # A kill may leave it empty.
+    is_empty = numbered and not path.stat().st_size  # As a kill may leave it.
+    return is_empty or (numbered and _RECIPE_KEY in read_text(path))
+
+
+def folder_names(labels: Iterable[str]) -> dict[str, str]:
+    """For each label, a name that is safe on every system, and unlike the others' in any letter case."""
+    names: dict[str, str] = {}
+    taken = {"con", "prn", "aux", "nul", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))}
+    for label in dict.fromkeys(labels):
+        stem = re.sub(r'[\x00-\x1f<>:"/\\|?*.]', "_", label)[:60].strip() or "none"
+        variants = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        names[label] = next(name for name in variants if name.casefold() not in taken)
+        taken.add(names[label].casefold())
+    return names

@@ -5,15 +5,15 @@ from pathlib import Path
 from flowmatch.core.errors import UserError
 from flowmatch.models import Model
 from flowmatch.pretrained import diffusion, torchcfm
-from flowmatch.pretrained.adapter import Adapter, Options
+from flowmatch.pretrained.adapter import Adapter, LoadSettings
 from flowmatch.pretrained.pixnerd import loading as pixnerd
 
 ADAPTERS: tuple[Adapter, ...] = (pixnerd, torchcfm, diffusion)
 
-__all__ = ["ADAPTERS", "Options", "read_pretrained"]
+__all__ = ["ADAPTERS", "LoadSettings", "read_pretrained"]
 
 
-def read_pretrained(path: Path, options: Options) -> Model:
+def read_pretrained(path: Path, options: LoadSettings) -> Model:
     for adapter in ADAPTERS:
         if model := adapter.read(path, options):
             return model

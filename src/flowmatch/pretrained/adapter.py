@@ -11,7 +11,7 @@ from flowmatch.models import Model
 
 
 @dataclass(frozen=True)
-class Options:
+class LoadSettings:
     """As `fm.load` describes them."""
 
     device: torch.device
@@ -25,8 +25,8 @@ class Adapter(Protocol):
     MARKS: tuple[str, ...]
     """Patterns of names, any of which tells a folder of this kind from a run or from images."""
 
-    def fetch(self, repository: str, options: Options) -> Path | None:
+    def fetch(self, repository: str, options: LoadSettings) -> Path | None:
         """Download a Hub repository of this kind; None for another kind."""
 
-    def read(self, path: Path, options: Options) -> Model | None:
+    def read(self, path: Path, options: LoadSettings) -> Model | None:
         """The model in a file or folder of this kind; None for another kind."""

@@ -12,7 +12,7 @@ from flowmatch.core.errors import UserError, require_extra
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.nets.diffusion import Diffusion, DiffusionNetwork
-from flowmatch.pretrained.adapter import Options
+from flowmatch.pretrained.adapter import LoadSettings
 from flowmatch.runtime.memory import require_memory
 
 _PARAMETERIZATIONS = {"epsilon": "noise", "sample": "clean", "v_prediction": "angular"}
@@ -21,7 +21,7 @@ _WEIGHTS = "diffusion_pytorch_model"
 MARKS: tuple[str, ...] = ("model_index.json", "unet", f"{_WEIGHTS}.*")
 
 
-def fetch(repository: str, options: Options) -> Path | None:
+def fetch(repository: str, options: LoadSettings) -> Path | None:
     """The settings come first, so that a repository which cannot be used costs no large download."""
     configs = hub.download(repository, kind="model", patterns=["model_index.json", "*config.json"])
     if (found := _configs(configs, repository)) is None:
@@ -33,7 +33,7 @@ def fetch(repository: str, options: Options) -> Path | None:
     return folder
 
 
-def read(path: Path, options: Options) -> Model | None:
+def read(path: Path, options: LoadSettings) -> Model | None:
     if (found := _configs(path, str(path))) is None:
         return None
     from diffusers import DDPMScheduler, UNet2DModel

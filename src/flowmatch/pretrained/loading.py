@@ -3,6 +3,10 @@
 from importlib.resources import files
 from pathlib import Path
 
+import torch
+
+from flowmatch.codecs import Latents
+from flowmatch.codecs.autoencoders import open_autoencoder
 from flowmatch.core import hub
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Notice, Observer
@@ -13,8 +17,9 @@ from flowmatch.data.archives import ARCHIVE_SUFFIX
 from flowmatch.models import Model
 from flowmatch.nets import factory_for
 from flowmatch.nets.layers import parameter_count
+from flowmatch.options.declaration import refuse_given
 from flowmatch.options.shared import Load
-from flowmatch.pretrained import ADAPTERS, Options, read_pretrained
+from flowmatch.pretrained import ADAPTERS, LoadSettings, read_pretrained
 from flowmatch.pretrained.checkpoints import SUFFIXES
 from flowmatch.runtime.devices import inference_precision, pick_device, pick_precision
 
@@ -23,7 +28,7 @@ BUNDLED_MODELS = ("digits",)
 
 def load_model(asked: Load) -> Model:
     source, target = asked.source, pick_device(asked.device)
-    options = Options(
+    options = LoadSettings(
         target,
         None if asked.precision is None else pick_precision(asked.precision, target),
         None if asked.size is None else parse_size(asked.size),
@@ -46,9 +51,22 @@ def load_model(asked: Load) -> Model:
             f"{option('more_tokens', True)} and {option('text_encoder')} are for PixNerd alone. "
             f"Leave them out."
         )
+    if isinstance(codec := model.card.codec, Latents):
+        model = model.updated(codec=open_codec(codec, asked.autoencoder, target, asked.observe))
+    else:
+        refuse_given(asked, ["autoencoder"], "on a model of pixels")
     parameters = parameter_count(model.flow)
     model.flow.to(target).precision = inference_precision(options.precision, parameters, target)
     return model
+
+
+def open_codec(codec: Latents, source: PathLike | None, device: torch.device, observe: Observer) -> Latents:
+    """With the autoencoder at `source`, or else the one that `codec` names."""
+    if (source := source or codec.source) is None:
+        raise UserError(
+            f"This model was trained with an autoencoder of its owner's. Give it as {option('autoencoder')}."
+        )
+    return codec.using(open_autoencoder(source, device, observe=observe))
 
 
 def as_model(source: Model | PathLike, observe: Observer, device: str | None = None) -> Model:
@@ -80,7 +98,7 @@ def is_image_folder(source: PathLike) -> bool:
     return not is_model_path(path) if path.is_dir() else bool(ARCHIVE_SUFFIX.search(path.name))
 
 
-def locate_model(source: PathLike, observe: Observer, options: Options | None = None) -> Path:
+def locate_model(source: PathLike, observe: Observer, options: LoadSettings | None = None) -> Path:
     """Our model file, or the file or folder of a pretrained model, downloaded if need be."""
     path = user_path(source)
     if not path.exists():
@@ -92,7 +110,7 @@ def locate_model(source: PathLike, observe: Observer, options: Options | None = 
                 f"{', '.join(BUNDLED_MODELS)}, or a Hub id."
             )
         hub.announce(source, observe)
-        path = _download(source, options or Options(pick_device()))
+        path = _download(source, options or LoadSettings(pick_device()))
     if not path.is_dir() or _is_pretrained(path):
         return path
     if not (path / MODEL_FILE).is_file():
@@ -100,7 +118,7 @@ def locate_model(source: PathLike, observe: Observer, options: Options | None = 
     return path / MODEL_FILE
 
 
-def _download(repository: str, options: Options) -> Path:
+def _download(repository: str, options: LoadSettings) -> Path:
     for adapter in ADAPTERS:
         if path := adapter.fetch(repository, options):
             return path

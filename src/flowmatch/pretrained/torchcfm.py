@@ -9,7 +9,7 @@ from flowmatch.core.errors import UserError
 from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.nets import unet
-from flowmatch.pretrained.adapter import Options
+from flowmatch.pretrained.adapter import LoadSettings
 from flowmatch.pretrained.checkpoints import read_checkpoint
 
 MARKS: tuple[str, ...] = ()
@@ -23,11 +23,11 @@ _ORDER = (
 """The words of their tensors' names, such that sorting by them gives the order of our parameters."""
 
 
-def fetch(repository: str, options: Options) -> None:
+def fetch(repository: str, options: LoadSettings) -> None:
     """They are published as files on GitHub, and not on the Hub."""
 
 
-def read(path: Path, options: Options) -> Model | None:
+def read(path: Path, options: LoadSettings) -> Model | None:
     """The averaged weights. The file has no settings, so the width is read from the first layer."""
     theirs = {
         name.removeprefix("module."): value for name, value in read_checkpoint(path, "ema_model").items()

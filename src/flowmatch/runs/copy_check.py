@@ -52,7 +52,7 @@ def seen_rows(data: ImageSet, recipe: Hyperparameters) -> np.ndarray:
 
 def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> CopyCheck:
     """Look at each class at least once, and then more closely at those that came nearest to copying."""
-    workload = Workload(recipe.steps, recipe.batch_size, len(model.prompts))
+    workload = Workload(recipe.steps, recipe.batch_size, len(model.prompts), model.card.codec.is_latent)
     finder = CopyFinder(data.train, np.sort(seen_rows(data, recipe)), data.test, recipe.mirror)
 
     ratios: list[tuple[Condition, float]] = []

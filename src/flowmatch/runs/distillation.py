@@ -97,7 +97,11 @@ class Distillation:
 
     def draw(self, steps: int, batch_size: int) -> None:
         """Sample in that many steps, for a share of the time. The last tenth, up to 200, is held out."""
-        model, budget, drawn = self.working_copy(), _SAMPLING_SHARE * self.seconds, int(self._state["drawn"])
+        model, budget, drawn = (
+            self.working_copy().on_states(),
+            _SAMPLING_SHARE * self.seconds,
+            int(self._state["drawn"]),
+        )
         # A large network is slow enough per row that small batches cost nothing, and keep to the time.
         rows, values = (
             max(self.rows // 8, 1) if parameter_count(model.flow) > 10**7 else self.rows,
@@ -161,7 +165,7 @@ class Distillation:
         """On the held-out noise, as `sample` would take the steps."""
         rows = self._held_out
         samples = Generation(
-            model, model.prompts, rows.stop, sampler, self.seed, fitted=fitted, first=rows.start
+            model.on_states(), model.prompts, rows.stop, sampler, self.seed, fitted=fitted, first=rows.start
         ).samples()
         return float(
             (samples - self._loss.samples[rows.start :]).reshape(len(rows), -1).square().mean(1).sqrt().mean()

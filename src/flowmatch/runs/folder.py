@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from flowmatch.codecs import Latents
 from flowmatch.core.errors import DamagedError, UserError, option
 from flowmatch.core.files import CONFIG_FILE, METRICS_FILE, MODEL_FILE, write_atomically
 from flowmatch.core.folders import claimed, read_marker
@@ -61,10 +62,13 @@ class RunConfig(Settings):
     parent: str | None
     """The SHA-256 of the model file that the run started from."""
     unused_classes: int = 0
-    """Those of that model, if this run has none."""
+    """How many classes that model's network has, if this run has none."""
     objective: tuple[float, ...]
     """The weighting and times at a few points, which tell apart two functions of one name."""
     data: DataRecord
+    codec: Latents | None = None
+    views: int = 0
+    """For a latent flow, how many views of the training images were encoded."""
     plan: Plan
 
     @model_validator(mode="before")
@@ -117,7 +121,7 @@ class RunFolder:
             stored = self.read_config()
             if stored is None:
                 write_atomically(self.path / CONFIG_FILE, config.model_dump_json(indent=2).encode() + b"\n")
-            elif stored != config:
+            elif stored.model_dump() != config.model_dump():
                 raise UserError(
                     f"Another command has just begun a run in {self.path}. Choose another {option('out')}."
                 )

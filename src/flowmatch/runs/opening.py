@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from flowmatch.codecs import Latents
 from flowmatch.core.errors import UserError, option
-from flowmatch.core.events import Notice, Observer
-from flowmatch.core.files import PathLike, digest_of, is_named, user_path
+from flowmatch.core.events import Notice
+from flowmatch.core.files import digest_of, is_named, user_path
 from flowmatch.data import Data, ImageSet
-from flowmatch.data.levels import require_applied
+from flowmatch.data.reading import Rules
 from flowmatch.flow import Denoising
 from flowmatch.models import Model
 from flowmatch.nets import Custom, Factory, factory_for
-from flowmatch.nets.families import preset
-from flowmatch.options.declaration import refuse_given
 from flowmatch.options.shared import Load
 from flowmatch.options.training import Train
 from flowmatch.pretrained.checkpoints import SUFFIXES
@@ -27,8 +26,9 @@ from flowmatch.runs.run import Run
 from flowmatch.runtime.devices import has_native_bfloat16, pick_device
 from flowmatch.runtime.group import ProcessGroup
 from flowmatch.runtime.memory import keep_freed_memory
-from flowmatch.training.data import Like, open_training_data
+from flowmatch.training.data import ImageLayout, open_training_data, refuse_unused
 from flowmatch.training.fine_tuning import changes_from, table_size
+from flowmatch.training.latents import LATENT_TIMES, AutoencoderChoice
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
 from flowmatch.training.setup import TrainingSetup
@@ -39,64 +39,69 @@ _BUDGET = {"minutes", "steps"}
 
 def open_run(options: Train, group: ProcessGroup) -> Run:
     """All that can be refused is refused here, before the folder is made or changed."""
-    folder, observe = RunFolder(user_path(options.out)), options.observe
+    folder, observe, started = RunFolder(user_path(options.out)), options.observe, options.started or 0.0
     stored = group.from_leader(folder.read_config)
-    rules = stored.rules if stored else options.rules
-    if rules == 1 and options.recipe.startswith("course"):  # Its recipe overrode these when it began.
-        usual = {"weighting": "velocity", "times": "uniform", "classes": True}
-        overridden: Any = {name: None for name in usual if getattr(options, name) == usual[name]}
-        options = replace(options, **overridden)
-    request = Request.of(options)
-    objective = Denoising(
-        options.weighting or request.weighting, options.times or request.times, request.pairing
-    )
-    factory, device, started = (
-        factory_for(options.network),
-        pick_device(options.device),
-        options.started or 0.0,
-    )
+    rules, device = stored.rules if stored else options.rules, pick_device(options.device)
+    request, objective = _asked(options, rules, on_latents=bool(stored and stored.codec))
+    factory = factory_for(options.network)
     keep_freed_memory()
     if stored:
         _require_same_request(folder, stored, request, objective, options.data)
     # To resume, the others need only the leader's checkpoint.
     parent, digest = (
-        _read_parent(folder, stored, options.from_model, factory, observe)
-        if group.is_leader or not stored
-        else (None, None)
+        _read_parent(folder, stored, options, factory) if group.is_leader or not stored else (None, None)
     )
-    like: Like | None = None
+
+    layout, codec = None, None
     if stored:
-        like = Like(stored.data.shape, stored.data.fit, stored.data.pixel_format if stored.parent else None)
+        layout, codec = (
+            ImageLayout(
+                stored.data.shape, stored.data.fit, stored.data.pixel_format if stored.parent else None
+            ),
+            stored.codec,
+        )
     elif parent:
-        like = Like(parent.shape, request.fit or parent.fit, parent.card.pixel_format)
-    images = open_training_data(options.data, request, device, rules, like, observe).limited(request.limit)
+        layout = ImageLayout(parent.shape, request.fit or parent.fit, parent.card.pixel_format)
+        codec = parent.card.codec if isinstance(parent.card.codec, Latents) else None
+    choice = AutoencoderChoice.of(
+        request, rules, codec, fixed=layout is not None, device=device, observe=observe
+    )
+    images = open_training_data(options.data, request, device, rules, layout, observe, choice.stride).limited(
+        request.limit
+    )
     if len(set(group.gather(images.fingerprint))) > 1:
         raise UserError(f"{images.name} differs from one machine to another. Give each the same copy.")
-    unused = stored.unused_classes if stored else table_size(parent) if parent and not images.classes else 0
-    setup = TrainingSetup(
-        request, images, objective, device, factory, parent, group, options.micro_batch, unused
-    )
     if stored:
-        _require_same_data(folder, config := stored, images)
+        _require_same_data(folder, stored, images)
     else:
-        _refuse_unused(request, images)
+        refuse_unused(request, images, rules)
         for change in changes_from(parent, images, request) if parent else ():
             observe(Notice(change))
-        data, plan = (
-            DataRecord.of(images, like.fit if like else request.fit or "crop"),
-            make_plan(setup, started, observe),
+
+    record = DataRecord.of(images, layout.fit if layout else request.fit or "crop")
+    latents = choice.encode(images, stored.views if stored else None, started, group)
+    if latents:
+        request, objective = _asked(options, rules, on_latents=True)
+        images = images.limited(min(len(latents[1].train), len(images.train)))
+    unused = stored.unused_classes if stored else table_size(parent) if parent and not images.classes else 0
+    setup = TrainingSetup(
+        request, images, objective, device, factory, parent, group, options.micro_batch, unused, latents
+    )
+    config = stored or group.broadcast(
+        RunConfig(
+            rules=rules,
+            request=request.model_copy(
+                update={"autoencoder": None}
+            ),  # It may be a path, and `codec` says it all.
+            parent=digest,
+            unused_classes=unused,
+            objective=objective.profile(),
+            data=record,
+            codec=Latents(**dict(latents[0])) if latents else None,
+            views=len(latents[1].train) if latents else 0,
+            plan=make_plan(setup, started, observe),
         )
-        config = group.broadcast(
-            RunConfig(
-                rules=rules,
-                unused_classes=unused,
-                request=request,
-                parent=digest,
-                objective=objective.profile(),
-                data=data,
-                plan=plan,
-            )
-        )
+    )
     plan = config.plan
     if plan.recipe.precision == "bfloat16" and not (request.precision or has_native_bfloat16(device)):
         observe(Notice("This device has no native bfloat16, so the run goes on in float32."))
@@ -104,12 +109,17 @@ def open_run(options: Train, group: ProcessGroup) -> Run:
     return Run(folder, config, setup, setup.trainer(plan), started)
 
 
-def _refuse_unused(request: Request, images: ImageSet) -> None:
-    if not images.classes and request.class_dropout:
-        refuse_given(request, ["class_dropout"], "without classes")
-    require_applied(request.value_range, images.pixel_format)
-    if images.classes and (published := preset(request.network)) and not published.takes_classes:
-        raise UserError(f"The network {request.network} cannot use classes. Add {option('classes', False)}.")
+def _asked(options: Train, rules: Rules, on_latents: bool) -> tuple[Request, Denoising]:
+    if rules == 1 and options.recipe.startswith("course"):  # Its recipe overrode these when it began.
+        usual = {"weighting": "velocity", "times": "uniform", "classes": True}
+        overridden: Any = {name: None for name in usual if getattr(options, name) == usual[name]}
+        options = replace(options, **overridden)
+    if on_latents and options.times is None:
+        options = replace(options, times=LATENT_TIMES)
+    request = Request.of(options)
+    return request, Denoising(
+        options.weighting or request.weighting, options.times or request.times, request.pairing
+    )
 
 
 def _require_same_request(
@@ -119,7 +129,7 @@ def _require_same_request(
     differences = [
         f"{name.replace('_', '-')} was {_shown(getattr(before, name))} and is now {_shown(value)}"
         for name, value in now
-        if name not in _BUDGET and value != getattr(before, name)
+        if name not in (*_BUDGET, "autoencoder") and value != getattr(before, name)
     ]
     if not differences and not np.allclose(objective.profile(), stored.objective, rtol=1e-4):
         differences.append("the function for its weighting or its times has changed")
@@ -151,13 +161,10 @@ def _require_same_request(
 
 
 def _read_parent(
-    folder: RunFolder,
-    stored: RunConfig | None,
-    source: PathLike | None,
-    factory: Factory | None,
-    observe: Observer,
+    folder: RunFolder, stored: RunConfig | None, options: Train, factory: Factory | None
 ) -> tuple[Model | None, str | None]:
     """The model to fine-tune and its digest. A run with weights of its own no longer needs that model."""
+    source, observe = options.from_model, options.observe
     if str(source).lower() == PIXNERD.lower():  # Before its download.
         raise UserError(_NO_CAPTIONS)
     independent = folder.checkpoints.exist() or folder.model.exists()
@@ -178,7 +185,12 @@ def _read_parent(
             f"{folder.path} began with other weights: {option('from_model')} gives another model. "
             f"{remedy} to resume it, or choose another {option('out')}."
         )
-    parent = load_model(Load(path, network=factory, device="cpu")) if path and not independent else None
+    given = None if options.autoencoder == "none" else options.autoencoder
+    parent = (
+        load_model(Load(path, network=factory, device="cpu", autoencoder=given))
+        if path and not independent
+        else None
+    )
     if parent and parent.conditioning.takes_text:
         raise UserError(_NO_CAPTIONS)
     if parent and parent.card.role.can_sample:
@@ -187,7 +199,7 @@ def _read_parent(
 
 
 def _digest(path: Path) -> str:
-    """Of a model file, or of the weights in a pretrained model's folder."""
+    """The SHA-256 of a model file, or of the weights in a pretrained model's folder."""
     weights = sorted(file for file in path.rglob("*") if file.suffix in (*SUFFIXES, ".bin"))
     return digest_of(path) if path.is_file() else digest_of(*weights)
 

@@ -52,7 +52,7 @@ def _run_page(
     model: Model, data: ImageSet, config: RunConfig, folder: RunFolder, sampling: Sampling | None
 ) -> RunPage:
     recipe = config.plan.recipe
-    workload = Workload(recipe.steps, recipe.batch_size)
+    workload = Workload(recipe.steps, recipe.batch_size, decodes=model.card.codec.is_latent)
     times = model.card.role.denoising_times(PAPER_TIMES)
     psnr = {}
     for name, split, rows in [
@@ -76,7 +76,7 @@ def _run_page(
         settings={
             "images": f"{len(data.train):,} for training and {len(data.test):,} held out",
             "shape": " x ".join(map(str, data.shape)),
-            "parameters": f"{parameter_count(model.flow):,}",
+            "parameters": f"{parameter_count(model.flow.network):,}",
             "network": config.plan.architecture.summary,
             "parameterization": config.plan.parameterization,
             **{name.replace("_", " "): value for name, value in recipe},

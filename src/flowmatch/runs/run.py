@@ -1,5 +1,6 @@
 """A training run: its trainer, and what each step leaves in its folder."""
 
+import copy
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,14 +21,16 @@ from flowmatch.runs.folder import RunConfig, RunFolder
 from flowmatch.runs.log import Log, open_log
 from flowmatch.runs.loop import Consumer, run_steps
 from flowmatch.runs.previews import preview
+from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.setup import TrainingSetup
 from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
 
 _DIVERGED_RATIO = 1.5
+_AUTOGUIDED_SAMPLER = Sampler(steps=12, guidance=2)
 
 
-class _Silent(nn.Module):
+class _ZeroNetwork(nn.Module):
     """The network that has learned nothing."""
 
     def forward(self, x: Tensor, t: Tensor, label: Tensor | None) -> Tensor:
@@ -42,11 +45,12 @@ class Run:
     trainer: Trainer[Flow]
     started: float
     """When the run would have begun, on `time.monotonic`, had it never been stopped."""
+    _weak: nn.Module | None = None
     _unlogged: list[Step] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        silent = Flow(_Silent(), self.config.plan.parameterization).eval()
-        self._untrained_loss = max(map(self._probe, (self.trainer.average, silent)))
+        untrained = Flow(_ZeroNetwork(), self.config.plan.parameterization).eval()
+        self._untrained_loss = max(map(self._probe, (self.trainer.average, untrained)))
 
     @property
     def seconds(self) -> float:
@@ -59,10 +63,17 @@ class Run:
         training = Provenance(
             fingerprint=data.fingerprint,
             fit=data.fit,
+            rules=self.config.rules,
+            labels=self.config.request.labels,
             steps=self.trainer.step,
             recipe=plan.recipe.model_dump(),
         )
-        return Model.of(self.trainer.average, self.setup.card(plan)).updated(training=training)
+        average, card = self.trainer.average, self.setup.card(plan).updated({"training": training})
+        if self._weak is None:
+            return Model.of(average, card)
+        flow = Flow(average.network, average.parameterization, average.precision).eval()
+        flow.weak = self._weak
+        return Model.of(flow, card).updated(autoguided=True, sampler=_AUTOGUIDED_SAMPLER)
 
     def restore(self, observe: Observer) -> None:
         """Only the leader reads the checkpoint, so the others need not see the folder."""
@@ -79,6 +90,9 @@ class Run:
         if checkpoint := self.trainer.group.from_leader(read):
             self.trainer.restore(checkpoint[0])
             self.started -= checkpoint[1]
+            if weak := {key[5:]: value for key, value in checkpoint[0].items() if key.startswith("weak.")}:
+                self._weak = copy.deepcopy(self.trainer.average.network)
+                self._weak.load_state_dict(weak)
 
     def finish(self, options: Train) -> None:
         """Take the steps that are left."""
@@ -89,6 +103,7 @@ class Run:
             with open_log(self.folder, self.trainer.step, options.tensorboard) as log:
                 consumers: list[Consumer] = [
                     self._require_learning,
+                    self._keep_weak,
                     self._keep_stage,
                     partial(self._log, log, options.previews),
                 ]
@@ -113,10 +128,15 @@ class Run:
             and (ratio := self._probe(self.trainer.average) / max(self._untrained_loss, 1e-12))
             > _DIVERGED_RATIO
         ):
+            self.folder.model.unlink(missing_ok=True)  # An earlier checkpoint would pass for unfinished.
             raise DivergedError(
                 f"Training diverged: its loss ended {ratio:,.1f} times as high as an untrained model's. "
                 f"Try a lower {option('learning_rate')} in a new folder."
             )
+
+    def _keep_weak(self, step: Step) -> None:
+        if step.number == self.config.plan.recipe.weak_step:
+            self._weak = copy.deepcopy(self.trainer.average.network)
 
     def _keep_stage(self, step: Step) -> None:
         recipe = self.config.plan.recipe
@@ -133,15 +153,16 @@ class Run:
         losses = [each.loss for each in self._unlogged if each.loss is not None]
         values = {"loss": fmean(losses) if losses else None, "learning_rate": step.learning_rate}
         values |= {"skipped": self.trainer.skipped, "seconds": round(self.seconds, 2)}
-        workload = Workload(recipe.steps, recipe.batch_size)
+        workload = Workload(recipe.steps, recipe.batch_size, decodes=self.setup.codec.is_latent)
         if previews and (step.number == recipe.steps or step.number % workload.preview_interval == 0):
-            values |= preview(self.model, self.setup, workload, self.folder.preview(step.number))
+            values |= preview(self.model, self.setup.loss(recipe), workload, self.folder.preview(step.number))
         log(step.number, values)
         self._unlogged.clear()
 
     def _save(self) -> None:
         # The model goes second: at the last step, it is what marks the training as done.
-        self.folder.checkpoints.write(self.trainer.state(), self.seconds)
+        weak = {} if self._weak is None else self._weak.state_dict(prefix="weak.")
+        self.folder.checkpoints.write(self.trainer.state() | weak, self.seconds)
         self.model.save(self.folder.model)
         if self.trainer.step == self.trainer.schedule.steps:
             self.folder.checkpoints.previous.unlink(missing_ok=True)
@@ -150,11 +171,12 @@ class Run:
         data, plan, trainer = self.config.data, self.config.plan, self.trainer
         (channels, height, width), recipe = data.shape, plan.recipe
         kind = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
+        space = ", on an autoencoder's latents" * self.setup.codec.is_latent
         begin = f"Resuming at step {trainer.step:,}" if trainer.step else "Training"
         return (
             f"{begin} on {data.train:,} {kind} {height}x{width} images "
             f"in {len(data.classes) or 'no'} classes, with {data.test:,} held out.\n"
-            f"Network: {plan.architecture.summary}; {parameter_count(trainer.flow):,} parameters.\n"
+            f"Network: {plan.architecture.summary}; {parameter_count(trainer.flow):,} parameters{space}.\n"
             f"Plan: {recipe.steps:,} steps of {recipe.batch_size} images "
             f"({recipe.steps * recipe.batch_size / data.train:,.1f} epochs), "
             f"in {trainer.flow.precision} on {trainer.device}"

@@ -21,11 +21,14 @@ class Engine:
     negative: Condition = None
     rows_per_call: int | None = None
     fitted: Fitted | None = None
+    autoguided: bool = False
     evaluations: int = 0
 
     def guided(self, terms: Sequence[Term]) -> Field:
         return self.unguided(
-            guide(terms, self.sampler.guidance, self.sampler.guidance_interval, self.negative)
+            guide(
+                terms, self.sampler.guidance, self.sampler.guidance_interval, self.negative, self.autoguided
+            )
         )
 
     def unguided(self, terms: Sequence[Term]) -> Field:

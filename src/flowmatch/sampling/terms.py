@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from flowmatch.core.fields import Condition, Field, FieldMaker, Span
+from flowmatch.core.fields import Condition, Field, FieldMaker, Span, Weak
 
 LinearMap = Callable[[Tensor], Tensor]
-Conditions = Condition | tuple[Condition, ...]
+Conditions = Condition | Weak | tuple[Condition | Weak, ...]
 """One condition for the whole batch, or one per row."""
 
 
@@ -29,10 +30,14 @@ class Term:
     during: Span = (0.0, 1.0)
 
 
-def guide(terms: Sequence[Term], scale: float, during: Span, negative: Conditions = None) -> list[Term]:
+def guide(
+    terms: Sequence[Term], scale: float, during: Span, negative: Conditions = None, weak: bool = False
+) -> list[Term]:
     """Replace each v_c by v_n + scale (v_c - v_n) at the times in `during`; scale 1 changes nothing.
 
     Reference: Classifier-Free Diffusion Guidance (Ho and Salimans, 2022), where scale = w + 1.
+    With `weak`, v_n is the velocity of the weaker model under the same condition instead.
+    Reference: Guiding a Diffusion Model with a Bad Version of Itself (Karras et al., 2024).
     """
     return [
         each
@@ -40,7 +45,12 @@ def guide(terms: Sequence[Term], scale: float, during: Span, negative: Condition
         for each in (
             term,
             replace(term, weight=term.weight * (scale - 1), during=during),
-            replace(term, weight=term.weight * (1 - scale), during=during, condition=negative),
+            replace(
+                term,
+                weight=term.weight * (1 - scale),
+                during=during,
+                condition=_weakened(term.condition) if weak else negative,
+            ),
         )
     ]
 
@@ -67,11 +77,15 @@ def combine(make_field: FieldMaker, terms: Sequence[Term], rows_per_call: int | 
     return field
 
 
+def _weakened(conditions: Any) -> Conditions:
+    return tuple(map(Weak, conditions)) if isinstance(conditions, tuple) else Weak(conditions)
+
+
 def _merge(
     terms: Sequence[Term], t: float, rows: int
-) -> dict[tuple[LinearMap, tuple[Condition, ...]], dict[LinearMap, float]]:
+) -> dict[tuple[LinearMap, tuple[Condition | Weak, ...]], dict[LinearMap, float]]:
     """For each distinct input and conditions at time `t`, the total weight of each output map."""
-    merged: dict[tuple[LinearMap, tuple[Condition, ...]], dict[LinearMap, float]] = {}
+    merged: dict[tuple[LinearMap, tuple[Condition | Weak, ...]], dict[LinearMap, float]] = {}
     for term in terms:
         if term.during[0] <= t <= term.during[1]:
             conditions = term.condition if isinstance(term.condition, tuple) else (term.condition,) * rows

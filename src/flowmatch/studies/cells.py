@@ -94,7 +94,13 @@ class Cell:
                 if self.scores() is None:
                     whole = self._data(device)
                     bare: Any = {"device": device, "group": ALONE, "previews": False, "report": False}
-                    train(self.data, self.run, **dict(self.request), rules=self.rules, **bare)
+                    train(
+                        self.data,
+                        self.run,
+                        **dict(self.request.updated({"autoencoder": "none"})),
+                        rules=self.rules,
+                        **bare,
+                    )
                     self._score(whole, device)
             except DivergedError as error:
                 _store(self._divergence, {"diverged": str(error)})

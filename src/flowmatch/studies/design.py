@@ -34,7 +34,7 @@ PAPER_DEFAULTS: Options = {
 """What a study does not say. The plain recipe has uniform times, and none of the default's tricks."""
 
 _OVERLAYS = ("quick", "full", *BUILT_IN_NAMES)
-_OPTIONS = ["data", *(name for name in Request.model_fields if name != "seed")]
+_OPTIONS = ["data", *(name for name in Request.model_fields if name not in ("seed", "autoencoder"))]
 
 
 class Recommend(Settings):

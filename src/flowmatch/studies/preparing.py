@@ -16,7 +16,7 @@ from flowmatch.flow import Denoising
 from flowmatch.nets import factory_for
 from flowmatch.studies.cells import Cell
 from flowmatch.studies.design import Design, Options
-from flowmatch.training.data import open_training_data
+from flowmatch.training.data import open_training_data, refuse_unused
 from flowmatch.training.plan import Plan
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
@@ -67,6 +67,7 @@ def prepare(
             opened[key] = _open(design, data, request, device, rules, observe)
         whole, scoring = opened[key]
         images = whole.limited(request.limit)
+        refuse_unused(request, images, rules)
         if design.sampler.guidance != 1 and not (images.classes and request.class_dropout):
             raise UserError(f"In {source}, guidance needs data with classes, and `classes = true` in [base].")
 

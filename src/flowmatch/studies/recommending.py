@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from flowmatch.studies.preparing import Prepared
 from flowmatch.studies.results import Results, name_of
+from flowmatch.training.data import are_large_photos
 from flowmatch.training.request import Request
 
 _ONE_SEED_MARGIN = 0.1
@@ -48,5 +49,8 @@ def recommend(results: Results, prepared: Sequence[Prepared], minutes: float) ->
         "each, on one core or GPU. "
         "Short runs favour small networks, and PSNR does not measure how samples look."
     )
-    request = Request.checked(dict(setting.asked) | {"minutes": minutes})
+    request = Request.checked(
+        dict(setting.asked)
+        | {"minutes": minutes, "autoencoder": "none" if are_large_photos(setting.setup.data, 8) else None}
+    )
     return Recommendation(request.command(setting.first.data, {"out": "runs/chosen"}), evidence)

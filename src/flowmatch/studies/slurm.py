@@ -44,7 +44,7 @@ class Slurm:
 
     @staticmethod
     def checked(root: Path, options: Sequence[str]) -> "Slurm":
-        require_extra("submitit", "cluster", "--slurm")
+        require_extra("submitit", "cluster", option("slurm", True))
         if not shutil.which("sbatch"):
             raise UserError(
                 f"{option('slurm', True)} needs Slurm's sbatch, which is not on the PATH. "

@@ -72,7 +72,7 @@ class Studio:
 
     def guidance(self) -> gr.Slider:
         def make(model: Model) -> gr.Slider:
-            free = model.conditioning.can_guide
+            free = model.can_guide
             value = model.card.role.folded_guidance or model.sampler.guidance
             return gr.Slider(0, max(10, value), value, step=0.1, interactive=free, label="Guidance")
 

@@ -1,5 +1,6 @@
 """The inputs of each step, as a pure function of the seed and the step number."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from flowmatch.core.fields import per_row
 from flowmatch.core.randomness import seeded_torch, stream
 from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising, Flow
+from flowmatch.sampling.terms import unchanged
 from flowmatch.training.plan import Hyperparameters
 
 
@@ -32,6 +34,8 @@ class ImageLoss:
     conditioning: Conditioning
     recipe: Hyperparameters
     device: torch.device
+    as_states: Callable[[Tensor], Tensor] = unchanged
+    """From the rows of `data` to states of the flow."""
 
     def __call__(self, flow: Flow, step: int, part: slice) -> Tensor:
         """The share of the mean that the rows `part` give. The whole batch is drawn and paired first."""
@@ -54,7 +58,7 @@ class ImageLoss:
         flips, drops, quantiles = random.random((3, size))
         strata = random.permutation(size)
 
-        x1 = split.images(rows).to(self.device)
+        x1 = self.as_states(split.images(rows).to(self.device))
         if recipe.mirror:
             x1 = torch.where(per_row(torch.from_numpy(flips < 0.5).to(self.device), x1), x1.flip(-1), x1)
         label = self.conditioning.of_images(split, rows, dropped=drops < recipe.class_dropout)

@@ -69,10 +69,15 @@ class FewStepSampler(nn.Module):
 
     def forward(self, x0: Tensor, prompts: Sequence[Condition]) -> Tensor:
         """The final states (B, *state_shape) from the noise `x0`, for one prompt a row."""
-        label = self.model.conditioning.labels([None] * len(x0) * (self.guidance != 1) + [*prompts])
+        weak = self.model.card.autoguided and self.guidance != 1
+        label = self.model.conditioning.labels(
+            [None] * len(x0) * (self.guidance != 1 and not weak) + [*prompts]
+        )
         label = label if label is None else label.to(x0.device)
 
         def field(x: Tensor, t: float) -> Tensor:
+            if weak:
+                return torch.lerp(self.flow.weaker()(x, t, label), self.flow(x, t, label), self.guidance)
             if self.guidance == 1:
                 return self.flow(x, t, label)
             both = self.flow(torch.cat([x, x]), t, label)

@@ -18,7 +18,7 @@ class Schedule(Settings):
     adam_betas: tuple[float, float] = (0.9, 0.99)
     learning_rate: float
     weight_decay: float = 0
-    """Of the weights that Muon updates."""
+    """It acts on the weights that Muon updates."""
     warmup_steps: PositiveInt
     decay_share: float
     """The rate falls linearly to zero over this last share of the steps."""
@@ -28,7 +28,7 @@ class Schedule(Settings):
     stages: PositiveInt = 1
     """Equal parts of the run, such as epochs. The model at the end of each is kept."""
     stage_decay: float = 1.0
-    """Of the learning rate, after each stage."""
+    """The learning rate is multiplied by this after each stage."""
 
     def stages_done(self, step: int) -> int:
         return step * self.stages // self.steps
@@ -54,6 +54,8 @@ class Hyperparameters(Schedule):
     stratified_times: bool
     pairing: str
     floor: float
+    weak_step: int | None = None
+    """The step whose averaged weights are kept as the weaker model that guidance steers away from."""
 
 
 class Plan(Settings):

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean
 
+import torch
+
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Notice, Observer, ignore
 from flowmatch.core.randomness import stream
@@ -15,6 +17,7 @@ from flowmatch.data import ImageSet
 from flowmatch.flow import Denoising
 from flowmatch.flow.parameterizations import PARAMETERIZATIONS
 from flowmatch.nets import Architecture, Custom
+from flowmatch.nets.compact import Compact
 from flowmatch.nets.families import ladder, preset, sized
 from flowmatch.runtime.devices import pick_precision
 from flowmatch.training.plan import Hyperparameters, Plan
@@ -36,17 +39,22 @@ def make_plan(setup: TrainingSetup, started: float = 0, observe: Observer = igno
         steps = request.steps or (recipe.epochs or 1) * -(-len(data.train) // batch_size)
         return _plan(setup, _architecture(setup, lambda _: steps * batch_size), steps, batch_size)
 
+    def workload(steps: float) -> Workload:
+        return Workload(round(steps), batch_size, len(data.classes) or 1, setup.codec.is_latent)
+
     def steps_that_fit(architecture: Architecture, measuring: float = 0) -> int:
         each = seconds_per_step(setup, _plan(setup, architecture, 1000, batch_size), measuring)
         # If loading took most of the budget, an overrun is better than a useless model.
-        left = max(started + budget - time.monotonic() - _CLOSING_SECONDS, budget / 2)
+        decoding = seconds_per_picture * workload(1000).pictures
+        left = max(started + budget - time.monotonic() - _CLOSING_SECONDS - decoding, budget / 2)
         searched = min(len(data.train), left / each * batch_size)
         steps = max(_MIN_STEPS, (left - _SEARCH_SECONDS_PER_VALUE * searched * math.prod(data.shape)) / each)
         # The leader makes the previews and the report alone, while the others wait.
-        looking = Workload(round(steps), batch_size).cost_in_steps * setup.group.size
+        looking = workload(steps).cost_in_steps * setup.group.size
         return setup.group.broadcast(max(_MIN_STEPS, round(steps - looking)))
 
     observe(Notice("Measuring this machine's speed."))
+    seconds_per_picture = _seconds_per_picture(setup)
     afforded = cache(steps_that_fit)
     architecture = _architecture(setup, lambda each: afforded(each) * batch_size)
     if recipe.adapts and not request.batch_size:
@@ -61,6 +69,8 @@ def _plan(setup: TrainingSetup, architecture: Architecture, steps: int, batch_si
     if recipe.adapts and preset(request.network) is None:
         architecture = architecture.regularized(epochs=steps * batch_size / len(setup.data.train))
     numbers = recipe.numbers(steps, architecture)
+    if setup.latents and recipe.adapts and steps > 1:
+        numbers["weak_step"] = -(-steps // 6)
     if setup.parent:
         numbers["learning_rate"] /= 2
     if request.snapshots:  # Whatever their number, the rate falls as far in all.
@@ -83,13 +93,15 @@ def _plan(setup: TrainingSetup, architecture: Architecture, steps: int, batch_si
 
 def _usual_batch_size(setup: TrainingSetup) -> int:
     """Enough pixels to outweigh a step's fixed cost."""
+    if setup.latents:
+        return 32 if setup.device.type == "cpu" else 128
     pixels, most = (96_000, 128) if setup.device.type == "cpu" else (768_000, 256)
     return min(max(8 * round(pixels / math.prod(setup.data.shape[1:]) / 8), 8), most)
 
 
 def _architecture(setup: TrainingSetup, images_afforded: Callable[[Architecture], int]) -> Architecture:
     """The parent's network, the user's own, the one asked for, or the largest that the budget trains well."""
-    request, shape, embedding = setup.request, setup.data.shape, setup.conditioning.embedding
+    request, shape, embedding = setup.request, setup.state_shape, setup.conditioning.embedding
     name = request.network or "compact"
     if setup.parent is not None:
         chosen_by_user = request.network and "network" not in RECIPES[request.recipe].options
@@ -107,7 +119,11 @@ def _architecture(setup: TrainingSetup, images_afforded: Callable[[Architecture]
         return sized(name, shape, embedding, int(request.parameters))
     if published := preset(name):
         return published
-    rungs = ladder(name, shape, embedding)
+    rungs = (
+        Compact.latent_ladder(shape)
+        if setup.latents and name == "compact"
+        else ladder(name, shape, embedding)
+    )
     chosen, _ = next(rungs)
     for candidate, images_needed in rungs:
         if images_afforded(candidate) < images_needed:
@@ -126,6 +142,14 @@ def _parameterization(setup: TrainingSetup, architecture: Architecture) -> str:
                 f"Leave out {option('parameterization')}."
             )
         return kept
+    if setup.latents:  # They have unit variance, and no bounds.
+        if (asked or "").startswith("bounded"):
+            raise UserError(
+                f"Latents have no bounds. Choose another {option('parameterization')}, "
+                f"or add {option('autoencoder', 'none')}."
+            )
+        build("parameterization", name := asked or "preconditioned", PARAMETERIZATIONS)
+        return "preconditioned:1" if name == "preconditioned" else name
     name = asked or architecture.parameterization(
         data.shape[0], RECIPES[setup.request.recipe].adapts and data.in_range
     )
@@ -136,6 +160,17 @@ def _parameterization(setup: TrainingSetup, architecture: Architecture) -> str:
 def _deviation(data: ImageSet) -> float:
     rows = stream(0, "deviation").integers(len(data.train), size=256)
     return max(float(data.train.images(rows).square().mean().sqrt()), 0.05)
+
+
+def _seconds_per_picture(setup: TrainingSetup) -> float:
+    """The time to decode one picture. A flow on pixels needs none."""
+    if not setup.latents:
+        return 0.0
+    states = torch.zeros(2, *setup.state_shape)
+    setup.codec.decode(states)
+    started = time.perf_counter()
+    setup.codec.decode(states)
+    return (time.perf_counter() - started) / len(states)
 
 
 def seconds_per_step(setup: TrainingSetup, plan: Plan, seconds: float) -> float:

@@ -1,6 +1,7 @@
 """What a user asks of a training run, checked and in the form that is stored."""
 
 import re
+from pathlib import PurePath
 from typing import Any, Self
 
 from pydantic import field_validator, model_validator
@@ -21,6 +22,7 @@ class Request(Settings, Training):
 
     classes: bool = True
     size: str | None = None
+    autoencoder: str | None = None
     network: str | None = None
     weighting: str = "velocity"
     times: str = "uniform"
@@ -47,12 +49,12 @@ class Request(Settings, Training):
             raise ValueError(f"choose from {', '.join(RECIPES)}")
         return recipe
 
-    @field_validator("size", "network", "weighting", "times", mode="before")
+    @field_validator("size", "autoencoder", "network", "weighting", "times", mode="before")
     @classmethod
     def _as_text(cls, choice: Any) -> Any:
         if callable(choice):
             return f"{choice.__module__}:{getattr(choice, '__qualname__', type(choice).__qualname__)}"
-        return str(choice) if isinstance(choice, int) else choice
+        return str(choice) if isinstance(choice, int | PurePath) else choice
 
     @field_validator("weighting")
     @classmethod

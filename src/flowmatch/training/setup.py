@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from flowmatch.codecs.pixels import Pixels
+from flowmatch.codecs import Codec, Latents, Pixels
 from flowmatch.conditioning import Conditioning, for_training
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.randomness import seeded_torch, stream
@@ -19,7 +19,7 @@ from flowmatch.runtime.group import ALONE, ProcessGroup
 from flowmatch.training.batches import ImageLoss
 from flowmatch.training.fine_tuning import inherit
 from flowmatch.training.memory import rows_that_fit
-from flowmatch.training.plan import Plan
+from flowmatch.training.plan import Hyperparameters, Plan
 from flowmatch.training.recipes import RECIPES
 from flowmatch.training.request import Request
 from flowmatch.training.trainer import Trainer
@@ -39,7 +39,30 @@ class TrainingSetup:
     group: ProcessGroup = ALONE
     micro_batch: int | None = None
     unused_classes: int = 0
-    """Of the parent's network, if the data has none."""
+    """How many the parent's network has, if the data has none."""
+    latents: tuple[Latents, ImageSet] | None = None
+    """For a latent flow, its codec and the latents of `data`."""
+
+    @property
+    def codec(self) -> Codec:
+        return self.latents[0] if self.latents else Pixels(clipped=self.data.in_range)
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        return self.codec.state_shape(self.data.shape)
+
+    def loss(self, recipe: Hyperparameters) -> ImageLoss:
+        if self.latents is None:
+            return ImageLoss(self.objective, self.data, self.conditioning, recipe, self.device)
+        codec, data = self.latents  # Its mirrored views are among the data already.
+        return ImageLoss(
+            self.objective,
+            data,
+            self.conditioning,
+            recipe.updated({"mirror": False}),
+            self.device,
+            codec.normalised,
+        )
 
     @cached_property
     def conditioning(self) -> Conditioning:
@@ -51,7 +74,7 @@ class TrainingSetup:
         name, _, time = plan.recipe.times.partition(":")
         return Card(
             shape=self.data.shape,
-            codec=Pixels(clipped=self.data.in_range),
+            codec=self.codec,
             pixel_format=self.data.pixel_format,
             conditioning=self.conditioning,
             architecture=plan.architecture,
@@ -69,7 +92,7 @@ class TrainingSetup:
             )
         with seeded_torch(stream(recipe.seed, "weights"), torch.device("cpu")):
             network = build_network(
-                plan.architecture, self.data.shape, self.conditioning.embedding, self.factory
+                plan.architecture, self.state_shape, self.conditioning.embedding, self.factory
             )
         if not any(weight.requires_grad for weight in network.parameters()):
             raise UserError("The network has no weights to train.")
@@ -80,5 +103,4 @@ class TrainingSetup:
             self.group.gather(self.micro_batch or rows_that_fit(Model.of(flow, self.card(plan)), processes))
         )
         passes = min(math.ceil(recipe.batch_size / processes / rows), recipe.batch_size // processes)
-        loss = ImageLoss(self.objective, self.data, self.conditioning, recipe, self.device)
-        return Trainer(flow, loss, recipe, self.device, self.group, passes)
+        return Trainer(flow, self.loss(recipe), recipe, self.device, self.group, passes)

@@ -26,6 +26,8 @@ class Workload:
     batch_size: int
     prompts: int = 1
     """How many classes the check for copies must cover."""
+    decodes: bool = False
+    """Whether each picture that is looked at must be decoded, which costs more than sampling it."""
 
     @property
     def preview_interval(self) -> int:
@@ -33,7 +35,7 @@ class Workload:
 
     @property
     def preview_samples(self) -> int:
-        return self._afford(10 * 2 * PREVIEW_SAMPLER.steps, least=4, most=40)
+        return self._afford(10 * 2 * PREVIEW_SAMPLER.steps, least=4, most=6 if self.decodes else 40)
 
     @property
     def held_out_images(self) -> int:
@@ -41,16 +43,18 @@ class Workload:
 
     @property
     def report_samples(self) -> int:
-        return self._afford(_GUIDED_PASSES, least=10, most=60)
+        return self._afford(_GUIDED_PASSES, least=10, most=30 if self.decodes else 60)
 
     @property
     def sweep_samples(self) -> int:
         """As many of each class, and at least one."""
-        return self.prompts * -(-self._afford(SWEEP_SAMPLER.steps, least=32, most=200) // self.prompts)
+        return self.prompts * -(
+            -self._afford(SWEEP_SAMPLER.steps, least=32, most=32 if self.decodes else 200) // self.prompts
+        )
 
     @property
     def psnr_images(self) -> int:
-        return self._afford(_PSNR_PASSES, least=16, most=1000)
+        return self._afford(_PSNR_PASSES, least=16, most=16 if self.decodes else 1000)
 
     @property
     def cost_in_steps(self) -> float:
@@ -60,6 +64,12 @@ class Workload:
         passes += (self.preview_samples + suspects * SAMPLES_PER_SUSPECT) * PREVIEW_SAMPLER.steps
         passes += self.sweep_samples * SWEEP_SAMPLER.steps
         return passes / (PASSES_PER_TRAINING_IMAGE * self.batch_size)
+
+    @property
+    def pictures(self) -> int:
+        """About how many are looked at in all."""
+        previews = (1 + -(-self.steps // self.preview_interval)) * self.preview_samples
+        return previews + self.report_samples + self.sweep_samples + self.psnr_images * _PSNR_PASSES
 
     def _afford(self, passes_each: int, least: int, most: int) -> int:
         passes = _SHARE * PASSES_PER_TRAINING_IMAGE * self.steps * self.batch_size

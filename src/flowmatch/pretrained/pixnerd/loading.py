@@ -15,7 +15,7 @@ from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.model import load_weights
 from flowmatch.nets import Custom
-from flowmatch.pretrained.adapter import Options
+from flowmatch.pretrained.adapter import LoadSettings
 from flowmatch.pretrained.checkpoints import read_checkpoint
 from flowmatch.pretrained.pixnerd.cached import CachedPixNerd
 from flowmatch.pretrained.pixnerd.network import PixNerd
@@ -43,7 +43,7 @@ class _Architecture(Custom):
     is_slow = True
 
 
-def fetch(repository: str, options: Options) -> Path | None:
+def fetch(repository: str, options: LoadSettings) -> Path | None:
     if repository.lower() != REPOSITORY.lower():
         return None
     from huggingface_hub import try_to_load_from_cache
@@ -58,7 +58,7 @@ def fetch(repository: str, options: Options) -> Path | None:
     return hub.download(REPOSITORY, kind="model", patterns=[CHECKPOINT], revision=REVISION)
 
 
-def read(path: Path, options: Options) -> Model | None:
+def read(path: Path, options: LoadSettings) -> Model | None:
     file = path / CHECKPOINT if path.is_dir() else path
     stored = read_checkpoint(file, "state_dict")
     weights = {
@@ -118,7 +118,7 @@ def _settings(weights: dict[str, Tensor], file: Path) -> dict[str, int]:
         ) from None
 
 
-def _resolution(patch: int, options: Options) -> tuple[tuple[int, int], tuple[int, int] | None]:
+def _resolution(patch: int, options: LoadSettings) -> tuple[tuple[int, int], tuple[int, int] | None]:
     """The image's size, and that of each token's patch if patches are scaled."""
     height, width = options.size or (_TRAINED_GRID * patch,) * 2
     unit = patch if options.more_tokens else _TRAINED_GRID
@@ -129,7 +129,7 @@ def _resolution(patch: int, options: Options) -> tuple[tuple[int, int], tuple[in
     return (height, width), None if options.more_tokens else (height // unit, width // unit)
 
 
-def _encoder(checkpoint: Path, options: Options) -> Path:
+def _encoder(checkpoint: Path, options: LoadSettings) -> Path:
     beside = checkpoint.parent / "text_encoder"
     source = options.text_encoder or (str(beside) if beside.is_dir() else ENCODER)
     if user_path(source).is_dir():
@@ -144,7 +144,7 @@ def _encoder(checkpoint: Path, options: Options) -> Path:
     )
 
 
-def _require_memory(parameters: float, options: Options) -> None:
+def _require_memory(parameters: float, options: LoadSettings) -> None:
     dtype = getattr(torch, inference_precision(options.precision, parameters, options.device))
     remedy = f", or add {option('precision', 'bfloat16')}" if dtype == torch.float32 else ""
     require_memory(parameters * dtype.itemsize, options.device, "PixNerd", remedy)
