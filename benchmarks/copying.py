@@ -36,8 +36,9 @@ def _bursts(images: Tensor, count: int, shake: int = 0, label: str | None = None
 
 def _cases() -> Iterator[tuple[str, bool, Examples, bool]]:
     """Each with its name, whether it copies, its images and whether they are mirrored."""
-    cifar, mnist = open_data(source("cifar10")).test, open_data(source("mnist")).test
-    photos, digits = cifar.images(slice(3100)), mnist.images(slice(3000))
+    cifar, mnist = open_data(source("cifar10")).train, open_data(source("mnist")).train
+    rows = slice(40_000, 43_100)  # The check's constants were chosen on other images.
+    photos, digits = cifar.images(rows), mnist.images(rows)[:3000]
 
     def classed(images: Tensor, labels: np.ndarray) -> Examples:
         return [(_frames(image, 1)[0], f"{label:02d}") for image, label in zip(images, labels, strict=False)]
@@ -54,11 +55,11 @@ def _cases() -> Iterator[tuple[str, bool, Examples, bool]]:
         classed(photos[100:970], np.arange(870) % 29) + last,
         False,
     )
-    yield "3,000 photos in 10 classes", False, classed(photos[100:], cifar.labels[100:]), False
+    yield "3,000 photos in 10 classes", False, classed(photos[100:], cifar.labels[rows][100:]), False
     yield "1,000 photos in 3 frames each", False, _bursts(photos[100:1100], 3, 1), True
     yield "3,000 photos in 1,000 classes", False, classed(photos[100:], np.arange(3000) % 1000), False
-    yield "3,000 digits in 10 classes", False, classed(digits, mnist.labels), False
-    ones = mnist.images(np.flatnonzero(mnist.labels == 1))
+    yield "3,000 digits in 10 classes", False, classed(digits, mnist.labels[rows]), False
+    ones = mnist.images(np.flatnonzero(mnist.labels == 1)[-2000:-1000])
     yield f"{len(ones):,} handwritten ones", False, _bursts(ones, 1), False
 
 

@@ -12,6 +12,7 @@ import flowmatch as fm
 from flowmatch.data import ImageSet, Split
 from flowmatch.evaluation.copying import CopyFinder
 from flowmatch.runs.copy_check import check_copying
+from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.workload import PASSES_PER_TRAINING_IMAGE, Workload
 
 
@@ -63,6 +64,12 @@ def test_a_blurred_and_faded_copy_of_a_large_image_is_found():
     assert [match.row for match in finder.match([lossy])] == list(range(20))
 
 
+def test_the_frames_of_a_shaky_camera_count_as_one_picture():
+    scenes = pictures(6, side=72)
+    frames = torch.cat([scenes[..., y : y + 64, x : x + 64] for y in range(9) for x in range(9)])
+    assert all(copies(finder_of(frames), noisy(scenes[..., 4:68, 4:68], noise=0.2)))
+
+
 def test_a_reflection_is_a_copy_only_of_a_mirrored_run():
     training = pictures(10)
     assert not any(copies(finder_of(training), training.flip(-1)))
@@ -96,17 +103,21 @@ class Memory(nn.Module):
 
     def forward(self, x, t, label):
         self.passes += len(x)
-        return torch.where(torch.isin(label, self.copied).view(-1, 1, 1, 1), self.images[label], x)
+        return torch.where(
+            torch.isin(label, self.copied).view(-1, 1, 1, 1),
+            self.images[label % len(self.images)],
+            x * t.view(-1, 1, 1, 1),
+        )
 
 
 @pytest.mark.parametrize(("classes", "copied"), [(30, [29]), (1000, [777]), (1000, [])])
 def test_one_copied_class_is_found_wherever_it_stands_at_no_more_than_the_planned_cost(classes, copied):
     images, names = pictures(classes, 1, 8), tuple(map(str, range(classes)))
     network = Memory(images, copied)
-    model = fm.Model(fm.Flow(network, "clean"), (1, 8, 8), names)
+    model = fm.Model(fm.Flow(network, "clean"), (1, 8, 8), names, sampler=Sampler(guidance=2))
     data = ImageSet("", split(images), split(images[:0]), names, (1, 8, 8), "")
     recipe = SimpleNamespace(steps=100, batch_size=16, seed=0, mirror=False)
     verdict = check_copying(model, data, recipe).verdict
     assert (verdict.copying, verdict.copied_classes) == (bool(copied), tuple(map(str, copied)))
     planned = Workload(100, 16, classes).cost_in_steps * PASSES_PER_TRAINING_IMAGE * 16
-    assert 4 * classes <= network.passes <= planned < 4 * classes + 1500
+    assert 8 * classes <= network.passes <= planned < 8 * classes + 1600

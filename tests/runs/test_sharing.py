@@ -155,7 +155,7 @@ def test_repeating_the_command_makes_a_run_of_the_first_release_safe(copying_run
     (run / "report.html").write_text("The samples are new.")
     fm.train(FEW, run, **COPYING)
     assert uploaded(run) == PUBLIC - {"config.json"}
-    title, _, mine, _, warning = (run / "README.md").read_text().splitlines()
+    title, _, warning, _, mine = (run / "README.md").read_text().splitlines()
     assert (title, mine) == ("# A flow-matching model", "Mine")
     assert "is copying" in warning
     assert "is copying" in (run / "report.html").read_text()

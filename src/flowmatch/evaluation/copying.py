@@ -15,7 +15,10 @@ _THUMBNAIL_SIDE = 16
 _LEAST_CONTRAST = 0.02  # Fainter patterns are not stretched, or noise would be all that is compared.
 _UNRELATED = math.sqrt(2)  # The distance between thumbnails that are not correlated.
 _NEIGHBOURS = 4
-_BURST_SHARE, _LEAST_BURST_RADIUS, _BURST_MARGIN = 0.4, 0.25, 1.5
+_BURST_RADII = (0.1, 0.2, 0.4, 0.52, 0.64)  # As shares of the typical distance between training images.
+_LEAST_TYPICAL_DISTANCE = 0.625  # A set that varies less may be a single burst.
+# Widening a burst's radius by the margin multiplies its images by less than the growth.
+_BURST_MARGIN, _BURST_GROWTH = 1.2, 1.25
 _STRICTEST_LIMIT, _USUAL_LIMIT, _LOOSEST_LIMIT = 0.4, 0.5, 0.6
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 20, 200
 _FALSE_ALARMS = 0.01
@@ -82,7 +85,7 @@ class CopyFinder:
         self._thumbnails = torch.cat([_thumbnails(batch).half() for batch in _in_batches(training, rows)])
         some = self._thumbnails[:: max(1, len(rows) // 1000)].float()
         typical_distance = float((2 * some.var(0, correction=0).mean()).sqrt())
-        self._burst_radius = max(_BURST_SHARE * typical_distance, _LEAST_BURST_RADIUS)
+        self._radii = [share * max(typical_distance, _LEAST_TYPICAL_DISTANCE) for share in _BURST_RADII]
 
         # Held-out images show how near a new image comes, unless they are frames of a training burst.
         matches = self.match(_in_batches(held_out, held_out.spread(_MOST_HELD_OUT)))
@@ -117,9 +120,9 @@ class CopyFinder:
         around = self._distances(self._thumbnails[found].float())
         in_crowd = distances.kthvalue(min(_NEIGHBOURS, len(self._rows))).values
         others = torch.full_like(closest, 1e-3)
-        for radius in (self._burst_radius / 4, self._burst_radius / 2, self._burst_radius):
+        for radius in self._radii:
             inside = around < radius
-            is_burst = (around < _BURST_MARGIN * radius).sum(1) < 2 * inside.sum(1)
+            is_burst = (around < _BURST_MARGIN * radius).sum(1) < _BURST_GROWTH * inside.sum(1)
             past_burst = distances.masked_fill(inside, _UNRELATED).amin(1)
             others = others.maximum(torch.where(is_burst, past_burst, in_crowd))
         ratios = closest / others

@@ -19,7 +19,7 @@ from flowmatch.training.workload import (
     PREVIEW_SAMPLER,
     SAMPLES_PER_SUSPECT,
     SUSPECTS,
-    SWEEP_SAMPLER,
+    SWEEP_STEPS,
     Workload,
 )
 
@@ -77,7 +77,8 @@ def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> Copy
     shown = list(look(model.prompts, workload.report_samples, sampler, seed=0))
     # These are the very samples of the last preview, which is shared only if none of them is a copy.
     in_preview = count_copies(look(model.prompts, workload.preview_samples, PREVIEW_SAMPLER, seed=0))
-    count_copies(look(model.prompts, workload.sweep_samples, SWEEP_SAMPLER, seed=1))
+    quick = sampler.updated({"steps": SWEEP_STEPS})  # It keeps the guidance, which brings copies out.
+    count_copies(look(model.prompts, workload.sweep_samples, quick, seed=1))
 
     # One small class may be copied whole and still be a small share of all samples.
     ranked = dict.fromkeys(
@@ -86,8 +87,7 @@ def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> Copy
     copied_classes = tuple(
         str(prompt)
         for seed, prompt in enumerate(list(ranked)[: SUSPECTS if len(model.prompts) > 1 else 0], 2)
-        if count_copies(look([prompt], SAMPLES_PER_SUSPECT, PREVIEW_SAMPLER, seed))
-        >= _COPIES_OF_A_COPIED_CLASS
+        if count_copies(look([prompt], SAMPLES_PER_SUSPECT, quick, seed)) >= _COPIES_OF_A_COPIED_CLASS
     )
     copies = sum(ratio < finder.limit for _, ratio in ratios)
     verdict = Verdict(

@@ -50,7 +50,10 @@ def state_verdict(folder: RunFolder, verdict: Verdict, preview: str, cleared: bo
             "training image. It does not find shifted or partial copies, and may miss rare ones."
         )
     text = text.replace(_UNCHECKED, f"{picture}\n\n{finding}" if cleared else finding)
-    _store(folder, f"{text}\n\n{_COPYING}\n" if verdict.copying and _COPYING not in text else text)
+    if verdict.copying and _COPYING not in text:  # It goes under the title, or else at the end.
+        before, title, after = text.partition(_TITLE + "\n")
+        text = f"{before}{title}\n{_COPYING}\n{after}"
+    _store(folder, text)
 
 
 def _channels(data: ImageSet) -> str:

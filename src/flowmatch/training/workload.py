@@ -7,9 +7,9 @@ from flowmatch.sampling.sampler import Sampler
 
 LOG_INTERVAL = 25
 PREVIEW_SAMPLER = Sampler(steps=10)
-SWEEP_SAMPLER = Sampler(steps=4)
+SWEEP_STEPS = 4
 """For looking at every class. Its samples are soft, but the check for copies compares only thumbnails."""
-SUSPECTS, SAMPLES_PER_SUSPECT = 4, 8
+SUSPECTS, SAMPLES_PER_SUSPECT = 4, 12
 """The most classes that the check for copies looks at again, and how closely."""
 
 PASSES_PER_TRAINING_IMAGE = 3.5  # A backward pass costs two forward ones, and the optimizer a little.
@@ -46,7 +46,7 @@ class Workload:
     @property
     def sweep_samples(self) -> int:
         """As many of each class, and at least one."""
-        return self.prompts * -(-self._afford(SWEEP_SAMPLER.steps, least=32, most=200) // self.prompts)
+        return self.prompts * -(-self._afford(2 * SWEEP_STEPS, least=32, most=200) // self.prompts)
 
     @property
     def psnr_images(self) -> int:
@@ -57,8 +57,8 @@ class Workload:
         previews = -(-self.steps // self.preview_interval) * 2 * self.held_out_images
         passes = previews + self.report_samples * _GUIDED_PASSES + self.psnr_images * _PSNR_PASSES
         suspects = min(self.prompts, SUSPECTS) if self.prompts > 1 else 0
-        passes += (self.preview_samples + suspects * SAMPLES_PER_SUSPECT) * PREVIEW_SAMPLER.steps
-        passes += self.sweep_samples * SWEEP_SAMPLER.steps
+        passes += self.preview_samples * PREVIEW_SAMPLER.steps
+        passes += (self.sweep_samples + suspects * SAMPLES_PER_SUSPECT) * 2 * SWEEP_STEPS
         return passes / (PASSES_PER_TRAINING_IMAGE * self.batch_size)
 
     def _afford(self, passes_each: int, least: int, most: int) -> int:
