@@ -21,6 +21,7 @@ from flowmatch.evaluation.scoring import DINOV2_METRICS
 from flowmatch.options.analysis import Study
 from flowmatch.options.declaration import refuse_given
 from flowmatch.outputs.pages import Displayed
+from flowmatch.runs.sharing import protect_study
 from flowmatch.runtime.devices import pick_device
 from flowmatch.runtime.processes import threads_limited
 from flowmatch.studies.design import Design, read_design
@@ -118,6 +119,7 @@ def study(options: Study) -> StudyResult:
                 "call": call,
             }
             write_atomically(root / STUDY_FILE, json.dumps(record, indent=2, default=str).encode())
+            protect_study(root)
     with threads_limited(pool.threads):
         seconds = {} if cluster and not dry_run else estimate_seconds(prepared)
     cells = [cell for each in prepared for cell in each.cells]

@@ -27,7 +27,7 @@ from flowmatch.training.workload import Workload
 
 _MIN_STEPS = 10
 _CLOSING_SECONDS = 1.5  # Drawing the report's charts, and leaving the interpreter.
-_SEARCH_SECONDS_PER_VALUE = 1.5e-9  # Of the report's search for nearest training images.
+_SEARCH_SECONDS_PER_VALUE = 7e-9  # Of the report's search for nearest training images.
 
 
 def make_plan(setup: TrainingSetup, started: float = 0, observe: Observer = ignore) -> Plan:
