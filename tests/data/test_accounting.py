@@ -11,16 +11,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tifffile
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import flowmatch as fm
 from flowmatch.core.errors import UserError
-from flowmatch.data import describe_data, open_data
+from flowmatch.data import PixelFormat, describe_data, open_data
 from flowmatch.data.formats import read_source
 from flowmatch.data.listing import list_files
 from flowmatch.data.reading import Reading
+from flowmatch.outputs.image_folder import open_image_folder
 
 PETS = [f"{name}/{name}{number}.png" for name in ("cat", "dog") for number in range(4)]
 
@@ -68,7 +70,6 @@ def assert_only_pets(pictures, expected):
     ("extra", "reason"),
     [
         ([name.replace(".png", "-masklabel.png") for name in PETS], "masks and other copies"),
-        ([f"masks/{name}" for name in PETS], "masks and other copies"),
         (["cover.png"], "covers and previews"),
         (["#recycle/cat/old.png", "dog/@Recycle/old.png"], "files in a file server's bin or snapshots"),
         (["Thumbnails/1.png", "cat/_thumbnails/2.png"], "thumbnails"),
@@ -85,7 +86,13 @@ def test_what_lies_among_the_images_is_counted_and_not_trained_on(
     assert assert_only_pets(tmp_path).left_out == {reason: len(extra)}
 
 
-@pytest.mark.parametrize("names", ["mask no_mask", "mask bare", "thumbs palm", "label bottle", "cover spine"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        *("mask no_mask", "mask bare", "thumbs palm", "label bottle", "cover spine", "thumbnail toenail"),
+        *("face face_mask", "depth rgb", "labels photos", "car car_gt", "recycled recycle_bin organic"),
+    ],
+)
 def test_classes_that_are_named_like_clutter_stay(tmp_path, pictures, names):
     pictures.write(tmp_path, [f"{name}/{number}.png" for name in names.split() for number in range(3)])
     assert describe_data(tmp_path).images_per_class == dict.fromkeys(names.split(), 3)
@@ -101,6 +108,47 @@ def test_latents_beside_photos_are_not_the_data(tmp_path, pictures, assert_only_
 def test_a_stray_picture_does_not_make_a_wrapper_the_class(tmp_path, pictures, assert_only_pets):
     pictures.write(tmp_path, [*(f"images/{name}" for name in PETS), "IMG_1.png"])
     assert assert_only_pets(tmp_path).left_out == {"covers and previews": 1}
+
+
+def test_latents_in_a_folder_of_their_own_are_not_the_data(tmp_path, pictures):
+    latents = saved(np.savez, np.ones((4, 32, 32), np.float32))
+    pictures.write(tmp_path, ["a.png", "b.png", "c.png", "d.png"])
+    pictures.write(tmp_path, {f"cache/{name}_0512x0512_sd.npz": latents for name in "abcd"})
+    assert describe_data(tmp_path).left_out == {"other files named after images": 4}
+
+
+def test_photos_beside_a_single_album_are_not_covers(tmp_path, pictures):
+    pictures.write(tmp_path, ["a.png", "b.png", *(f"holiday/{number}.png" for number in range(9))])
+    assert describe_data(tmp_path).images == 11
+
+
+def test_archives_that_are_numbered_as_classes_are_not_shards(tmp_path, pictures):
+    for name in ("class001", "class002"):
+        pictures.write(tmp_path, packed(f"{name}.zip", pictures.contents(["0.png", "1.png"])))
+    assert describe_data(tmp_path).classes == ["class001", "class002"]
+
+
+@pytest.mark.parametrize("channels", [1, 3, 6])
+def test_tiff_results_are_left_out_wherever_they_are_copied(tmp_path, pictures, assert_only_pets, channels):
+    floats = PixelFormat(dtype="float32", black=0, white=1, deep=True)
+    with open_image_folder(tmp_path / "samples", floats, False, []) as folder:
+        folder.add(torch.zeros(channels, 8, 8), {"seed": 0})
+    content = (tmp_path / "samples/images/000000.tif").read_bytes()
+    table = b"file_name,label\nimages/000000.tif,x\n"
+    pictures.write(pictures.write(tmp_path, PETS), {"cat/copy.tif": content, "samples/metadata.csv": table})
+    assert assert_only_pets(tmp_path).left_out == {"flowmatch's own output": 3}
+    assert describe_data(tmp_path / "samples", value_range=(0, 1)).images_per_class == {"x": 1}
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.zip"])
+def test_samples_never_replace_the_array_or_archive_beside_them(tmp_path, pictures, name):
+    array = {name: saved(np.save, pictures.noise(0, (len(PETS), 8, 8)))}
+    pictures.write(tmp_path, array if name == "a.npy" else packed(name, pictures.contents(PETS)))
+    with open_image_folder(tmp_path / "samples", PixelFormat(), False, []) as folder:
+        for _ in range(12):
+            folder.add(torch.zeros(1, 8, 8), {})
+    summary = describe_data(tmp_path)
+    assert (summary.images, summary.left_out) == (len(PETS), {"flowmatch's own output": 12})
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tgz", "a.tar.bz2", "a.tar.xz"])

@@ -140,6 +140,51 @@ def test_tables_that_are_not_of_classes_leave_the_folders(labels_of, tmp_path):
     assert describe_data(tmp_path).left_out == {"tables and text that give no labels": 7}
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("artists.csv", rows("{i}.png,{label}", "file,artist\n")),
+        ("artists.csv", rows("{i}.png,{label}", "file,artist\n").encode("cp1252")),
+        ("ratings.json", json.dumps({f"{number}.png": number % 2 for number in range(4)})),
+        ("train.csv", "file,label\n0.png,0\n1.png,0\n2.png,1\n3.png,1"),
+        ("info.csv", rows("{i}.png,photo", "file,category\n")),
+    ],
+)
+def test_class_folders_give_way_only_to_better_labels(labels_of, name, content):
+    assert labels_of({name: content}, ["a/0.png", "a/1.png", "b/2.png", "b/3.png"]) == list("aabb")
+
+
+@pytest.mark.parametrize(
+    ("name", "folders"), [("labels.csv", ("june", "july")), ("a.csv", ("part1", "part2"))]
+)
+def test_a_lone_column_replaces_folders_if_it_is_called_labels_or_they_are_shards(labels_of, name, folders):
+    names = [f"{folders[number // 2]}/{number}.png" for number in range(4)]
+    assert labels_of({name: rows("{i}.png,{label}", "file,breed\n")}, names) == LABELS
+
+
+def test_a_list_of_the_classes_does_not_label_numbered_images(labels_of):
+    names = [f"{folder}/{number}.png" for folder in "ab" for number in range(3)]
+    assert labels_of({"classes.csv": "id,label\n0,a\n1,b"}, names) == list("aaabbb")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("LICENSE.txt", rows("{n:03}.png CC-BY by {label} - see {n}", "All are free.\n\n")),
+        ("sources.csv", rows("{n:03}.png,{label}", "file,photographer\n")),
+        ("list_eval_partition.txt", "001.png 0\n002.png 0\n003.png 1\n004.png 1"),
+    ],
+)
+def test_credits_and_partitions_are_not_classes(labels_of, name, content):
+    assert labels_of({name: content}, [path.removeprefix("images/") for path in FILES]) == [None] * 4
+
+
+def test_a_label_in_a_plain_list_may_have_spaces(labels_of):
+    labels = ["golden eagle", "golden retriever", "pug"] * 2
+    listed = "".join(f"{number}.png {label}\n" for number, label in enumerate(labels))
+    assert labels_of({"list.txt": listed}, [f"{number}.png" for number in range(6)]) == labels
+
+
 def test_a_table_of_a_few_images_does_not_take_the_classes_of_the_rest(labels_of):
     names = ["a/0.png", "a/1.png", "b/2.png", "b/3.png"]
     table = {"mistakes.csv": "file,label\n1.png,b"}

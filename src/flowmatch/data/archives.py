@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from threading import Lock
@@ -22,6 +22,7 @@ ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)$", re.IG
 _UTF8_FLAG = 0x800
 _NUMBERED = re.compile(r"(.*?)[-_. ]?(\d+)(-of-\d+)?")
 _SHARD_WORD = re.compile(r"(part|shard|batch|chunk|data|images|train|val|test)$", re.IGNORECASE)
+_CLASS_WORD = re.compile(r"class|label|category", re.IGNORECASE)
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -29,19 +30,24 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 def unpacked(archives: list[File], stack: ExitStack) -> list[File]:
     """The members of all `archives`. Of several, each is a folder; a shard's folder keeps its suffix."""
     stems = [ARCHIVE_SUFFIX.sub("", file.name) for file in archives]
-    numbered = {stem: match for stem in stems if (match := _NUMBERED.fullmatch(stem))}
-    # 00000.tar and part-1.zip are shards, while 7.zip and n01440764.tar are classes.
+    shards = shards_among(stems)
+    spool, members = _Spool(stack), []
+    for file, stem in zip(archives, stems, strict=True):
+        prefix = "" if len(archives) == 1 else f"{file.name if stem in shards else stem}/"
+        members += list_zip(file, stack, prefix) if file.suffix == ".zip" else _list_tar(file, spool, prefix)
+    return members
+
+
+def shards_among(names: Iterable[str]) -> set[str]:
+    """00000 and part-1 are shards, while 7, class001 and n01440764 are classes."""
+    numbered = {name: match for name in names if (match := _NUMBERED.fullmatch(name))}
     series = {
         match[1]
         for match in numbered.values()
-        if (len(match[2]) > 2 and int(match[2]) < 2) or _SHARD_WORD.search(match[1])
+        if (len(match[2]) > 2 and int(match[2]) < 2 and not _CLASS_WORD.search(match[1]))
+        or _SHARD_WORD.search(match[1])
     }
-    spool, members = _Spool(stack), []
-    for file, stem in zip(archives, stems, strict=True):
-        shard = stem in numbered and numbered[stem][1] in series
-        prefix = "" if len(archives) == 1 else f"{file.name if shard else stem}/"
-        members += list_zip(file, stack, prefix) if file.suffix == ".zip" else _list_tar(file, spool, prefix)
-    return members
+    return {name for name, match in numbered.items() if match[1] in series}
 
 
 def series_of(folder: str) -> str | None:

@@ -7,7 +7,7 @@ from functools import partial
 
 from flowmatch.core.errors import UserError
 from flowmatch.core.spelling import option
-from flowmatch.data.folders import as_folder, class_folders, leaf_names, places, shared
+from flowmatch.data.folders import as_folder, layout_of, shared
 from flowmatch.data.listing import File
 from flowmatch.data.reading import Reading
 from flowmatch.data.sifting import COVERS, FEW, sidecars
@@ -27,39 +27,28 @@ def arrange(
 ) -> Source:
     """`files` may hold tables and sidecars. `pages` counts the images of each file that has several."""
     by_table = reading.classes and reading.labels not in ("folders", "leaf")
-    tables = _tables(images, files, reading, by_table)
+    has_classes = len(set(layout_of(images).tops.values()) - {None}) > 1
+    tables = _tables(images, files, reading, by_table, has_classes)
     listed = {image.name for table in tables for row in table.rows for image in row.images}
     fates = {file.name: COVERS for file in _covers(images) if file.name not in listed}
     images = [file for file in images if file.name not in fates]
 
-    place = places({file.folder for file in images})
-    split = {file.name: place[file.folder][0] for file in images}
-    whole = len(set(split.values())) == 1
-    tops: dict[str, str | None] = {}
-    for each in set(split.values()):
-        inner = {path: folder for path, (own, folder) in place.items() if own == each}
-        names = class_folders(set(inner.values()), wrapped=images[0].archived and whole)
-        tops |= {path: names[folder] for path, folder in inner.items()}
-    by_leaf = leaf_names({place[path][1]: top for path, top in tops.items()})
-    leaves = {path: by_leaf[place[path][1]] if top else None for path, top in tops.items()}
-    classes, deeper = (len(set(each.values()) - {None}) for each in (tops, leaves))
+    layout = layout_of(images)
+    split = {file.name: layout.splits[file.folder] for file in images}
+    classes, deeper = (len(set(each.values()) - {None}) for each in (layout.tops, layout.leaves))
 
-    given = table_labels(tables, reading.labels, classes > 1) if by_table else TableLabels()
-    trained = [name for name, each in split.items() if each == "train"]
-    covered = sum(name in given.labels for name in trained)
-    if given.tables and reading.labels is None and classes > 1 and 2 * covered < len(trained):
-        partial_table = f"{given.tables[0].name} names only {covered:,} of the images"
-        given = TableLabels(notes=[f"The classes are the folders, since {partial_table}."])
+    rivals = {file.name: layout.tops[file.folder] for file in images if split[file.name] == "train"}
+    given = table_labels(tables, reading.labels, rivals if classes > 1 else {}) if by_table else TableLabels()
     notes, used = list(given.notes), list(given.tables)
     labels: Mapping[str, Label] = given.labels
     if not given.tables:
-        labels = {file.name: (leaves if reading.labels == "leaf" else tops)[file.folder] for file in images}
+        labels = {file.name: layout.classes(reading.labels)[file.folder] for file in images}
         if reading.classes and reading.labels is None and deeper > classes:
             notes.append(
                 f"The classes are the first level of folders. They hold {deeper:,} leaf folders, "
                 f"which {option('labels', 'leaf')} takes as the classes."
             )
-    if whole:
+    if len(set(split.values())) == 1:
         splits, tables = table_splits(tables)
         split, used = split | splits, used + tables
     bare = [file for file in images if labels.get(file.name) is None and split[file.name] == "train"]
@@ -79,12 +68,18 @@ def arrange(
     return Source(parts, sorted_by_class=True, notes=notes, fates=fates)
 
 
-def _tables(images: list[File], files: list[File], reading: Reading, by_table: bool) -> list[Table]:
+def _tables(
+    images: list[File], files: list[File], reading: Reading, by_table: bool, has_classes: bool
+) -> list[Table]:
     names = {file.name for file in images}
     others = [file for file in files if file.name not in names]
     owners = sidecars(images, [file for file in others if file.suffix in (".txt", ".json", ".cls")])
     try:
-        tables = find_tables(images, [file for file in others if file.name not in owners])
+        tables = find_tables(
+            images,
+            [file for file in others if file.name not in owners],
+            has_classes and reading.labels is None,
+        )
     except UserError:
         if by_table:
             raise
@@ -96,12 +91,12 @@ def _tables(images: list[File], files: list[File], reading: Reading, by_table: b
 
 
 def _covers(images: list[File]) -> list[File]:
-    """A few pictures in the top folder that are named as covers, or that lie beside the set's only folder."""
+    """A few pictures in the top folder that are named as covers, or that lie beside a wrapper of folders."""
     folders = {path: as_folder(path) for path in {file.folder for file in images}}
     top = shared(set(folders.values()))
     loose = [file for file in images if folders[file.folder] == top]
     below = set(folders.values()) - {top}
-    if below and shared(below) != top and len(loose) <= FEW and len(images) > 3 * len(loose):
+    if len(below) > 1 and shared(below) != top and len(loose) <= FEW and len(images) > 3 * len(loose):
         return loose
     named = [file for file in loose if _COVER.fullmatch(file.stem)]
     return named if len(images) > 2 * len(named) else []

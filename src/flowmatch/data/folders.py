@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from os.path import commonprefix
 
 from flowmatch.data.archives import series_of
+from flowmatch.data.listing import File
 from flowmatch.data.source import SPLIT_WORD, SplitName, split_of
 
 Folder = tuple[str, ...]
@@ -12,11 +14,38 @@ Place = tuple[SplitName, Folder]
 """A split, and a path within it."""
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What each folder's path says of the images in it."""
+
+    splits: dict[str, SplitName]
+    tops: dict[str, str | None]  # The first level of classes.
+    leaves: dict[str, str | None]
+
+    def classes(self, labels: str | None) -> dict[str, str | None]:
+        return self.leaves if labels == "leaf" else self.tops
+
+
+def layout_of(images: list[File]) -> Layout:
+    place = _places({file.folder for file in images})
+    splits = {path: split for path, (split, _) in place.items()}
+    present = set(splits.values())
+    tops: dict[str, str | None] = {}
+    for split in present:
+        inner = {path: folder for path, (own, folder) in place.items() if own == split}
+        names = class_folders(set(inner.values()), wrapped=images[0].archived and len(present) == 1)
+        tops |= {path: names[folder] for path, folder in inner.items()}
+    by_leaf = _leaf_names({place[path][1]: top for path, top in tops.items()})
+    return Layout(
+        splits, tops, {path: by_leaf[place[path][1]] if top else None for path, top in tops.items()}
+    )
+
+
 def as_folder(path: str) -> Folder:
     return tuple(filter(None, path.split("/")))
 
 
-def places(paths: set[str]) -> dict[str, Place]:
+def _places(paths: set[str]) -> dict[str, Place]:
     """The place of each folder, however the set spells its shards and splits."""
     series = {series_of(name) for path in paths for name in as_folder(path)} - {None}
 
@@ -67,7 +96,7 @@ def class_folders(folders: set[Folder], wrapped: bool) -> dict[Folder, str | Non
     return {folder: folder[depth] if folder[depth:] else None for folder in folders}
 
 
-def leaf_names(classes: dict[Folder, str | None]) -> dict[Folder, str | None]:
+def _leaf_names(classes: dict[Folder, str | None]) -> dict[Folder, str | None]:
     """The folder that holds the images, given its first level. Leaves of one name take their parents' too."""
     paths = {folder: folder[folder.index(top) :] for folder, top in classes.items() if top is not None}
     namesakes = defaultdict(set)

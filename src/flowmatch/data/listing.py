@@ -35,8 +35,9 @@ MANIFEST = ".flowmatch-files"
 MARKERS = (RESULTS_MARKER, MANIFEST)
 """The only hidden files that are listed, since they tell flowmatch's output from the user's pictures."""
 SERVER_FOLDER = re.compile(
-    r"[#@~](recycle|snapshots?|recently-snapshot|sharebin|sharesnap|tmp|transcode|__thumb)|recycle[rd]"
-    r"|recycle[ _]?bin|lost\+found|system volume information|network trash folder|temporary items",
+    r"[#@~](recycle|snapshots?|recently-snapshot|sharebin|sharesnap|tmp|transcode|__thumb)"
+    r"|lost\+found|system volume information|network trash folder|temporary items"
+    r"|(?-i:RECYCLE[RD]|(Network )?Recycle ?Bin)",  # In other spellings, these are classes of waste.
     re.IGNORECASE,
 )
 """The bins and snapshots that file servers and disks add to a shared folder."""

@@ -6,9 +6,12 @@ Each rule gives the reason for leaving out a file, by its name. `info` shows the
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from statistics import fmean
 
 from flowmatch.data.archives import ARCHIVE_SUFFIX
+from flowmatch.data.derived import derived_pairs
+from flowmatch.data.folders import layout_of
 from flowmatch.data.listing import MANIFEST, MARKERS, READ_ERRORS, SERVER_FOLDER, File, is_workspace
 from flowmatch.data.source import SPLIT_WORD
 
@@ -34,13 +37,9 @@ _KINDS = {
     UNREAD_ARRAYS: r"\.np[yz]",
 }
 _SAMPLES_TABLE = "metadata.csv"
-_SAMPLE_TAG = re.compile(rb"(tEXt|iTXt|zTXt)flowmatch\0")
-_THUMBNAILS = re.compile(r"(?:^|/)[_@]?thumb(nail)?s?(?:/|$)", re.IGNORECASE)
-_DERIVED_WORD = re.compile(
-    r"(?<![a-z])(mask(label)?s?|condlabel|seg(mentation)?s?|segmentation(class|object)|labels?|annotations?"
-    r"|gt|ground[_ ]truth|mattes?|trimaps?|depth|thumb(nail)?s?)(?![a-z])"
-)
-_IMAGE_WORD = re.compile(r"(?<![a-z])(images?|imgs?|jpegimages|photos?|rgb|jpe?g|png)(?![a-z])")
+_SAMPLE_SUFFIXES = (".png", ".tif")
+_SAMPLE_TAG = re.compile(rb'(tEXt|iTXt|zTXt)flowmatch\0|\{"flowmatch": "')
+_THUMBNAILS = re.compile(r"(?:^|/)[_@]?thumb(?:(nails)|nail|s)?(?:/|$)", re.IGNORECASE)
 
 
 def clutter(files: list[File]) -> dict[str, str]:
@@ -73,23 +72,32 @@ def clutter(files: list[File]) -> dict[str, str]:
     return found
 
 
-def false_pictures(pictures: list[File]) -> dict[str, str]:
-    """Samples, thumbnails and masks. A set that holds nothing else is read as it is."""
-    found: dict[str, str] = {}
-    for rule, reason in (
-        (_samples, OUTPUT),
-        (_thumbnails, "thumbnails"),
-        (_derived, MASKS),
-    ):
-        rest = [file for file in pictures if file.name not in found]
-        if len(caught := rule(rest)) < len(rest):
-            found |= {file.name: reason for file in caught}
-    return found
+def samples(pictures: list[File]) -> dict[str, str]:
+    """Those that bear flowmatch's mark."""
+    possible = (file for file in pictures if file.suffix in _SAMPLE_SUFFIXES)
+    return {file.name: OUTPUT for file in possible if _SAMPLE_TAG.search(_start(file, 1024))}
+
+
+def copies(images: list[File], labels: str | None) -> dict[str, str]:
+    """Thumbnails and masks. If `labels` asks for folders, no class of theirs is taken for another's copy."""
+    found = {file.name: "thumbnails" for file in _thumbnails(images)}
+    if len(found) == len(images):
+        found = {}
+    rest = [file for file in images if file.name not in found]
+    pairs = derived_pairs(rest)
+    if pairs and labels in ("folders", "leaf"):
+        classes = layout_of(rest).classes(labels)
+        pairs = [
+            (file, original) for file, original in pairs if classes[file.folder] == classes[original.folder]
+        ]
+    return found | {file.name: MASKS for file, _ in pairs}
 
 
 def tables_of_samples(files: list[File], fates: dict[str, str]) -> dict[str, str]:
     """The table beside a folder of samples goes where they go: it labels them only if they are the set."""
-    left_out = [file.name for file in files if fates.get(file.name) == OUTPUT and file.suffix == ".png"]
+    left_out = [
+        file.name for file in files if fates.get(file.name) == OUTPUT and file.suffix in _SAMPLE_SUFFIXES
+    ]
     homes = {folder for name in left_out for folder, entry in _steps(name) if entry == "images"}
     tables = (file for file in files if file.name.removesuffix(_SAMPLES_TABLE) in homes)
     # The user's own table may lie there too, and it does not name the samples.
@@ -98,13 +106,21 @@ def tables_of_samples(files: list[File], fates: dict[str, str]) -> dict[str, str
 
 def sidecars(pictures: list[File], others: list[File]) -> dict[str, File]:
     """By name, the picture that each of `others` is named after: a.txt, a.jpg.json or a_0512x0512.npz."""
+    if not others:
+        return {}
     beside = {(file.folder, file.stem): file for file in pictures}
     anywhere = {file.stem: file for file in pictures}
     found = {}
     for file in others:
         stems = [file.basename[: gap.start()] for gap in re.finditer("[._]", file.basename)]
         near = (beside[file.folder, stem] for stem in reversed(stems) if (file.folder, stem) in beside)
-        if (picture := next(near, anywhere.get(file.stem))) and not SPLIT_WORD.fullmatch(picture.stem):
+        # Cached latents may have a folder of their own, and still add their size to the name.
+        far = (
+            anywhere[stem]
+            for stem in (stems if file.suffix in (".npy", ".npz") else [file.stem])
+            if stem in anywhere
+        )
+        if (picture := next(chain(near, far), None)) and not SPLIT_WORD.fullmatch(picture.stem):
             found[file.name] = picture
     # One such pair is more likely a set and its preview.
     return found if len({picture.name for picture in found.values()}) > 1 else {}
@@ -146,10 +162,6 @@ def _start(file: File, size: int) -> bytes:
         return b""
 
 
-def _samples(pictures: list[File]) -> list[File]:
-    return [file for file in pictures if file.suffix == ".png" and _SAMPLE_TAG.search(_start(file, 1024))]
-
-
 def _thumbnails(pictures: list[File]) -> list[File]:
     """A class of hands may be named "thumbs", so that name counts only where the files are smaller."""
     named = {file.name: match for file in pictures if (match := _THUMBNAILS.search(file.folder))}
@@ -157,16 +169,3 @@ def _thumbnails(pictures: list[File]) -> list[File]:
     if inside and outside and 2 * fmean(file.size for file in inside) < fmean(file.size for file in outside):
         return inside
     return [file for file in inside if named[file.name][1]]
-
-
-def _derived(pictures: list[File]) -> list[File]:
-    """Those whose path is another's but for a word such as "mask", as in a-mask.png or masks/a.png."""
-    paths = [f"{file.folder}/{file.stem}".lower() for file in pictures]
-    words = [len(_DERIVED_WORD.findall(path)) for path in paths]
-    if len(set(words)) < 2:
-        return []
-    keys = [
-        " ".join(re.findall(r"[^\W_]+", _IMAGE_WORD.sub("", _DERIVED_WORD.sub("", path)))) for path in paths
-    ]
-    fewest = {key: count for count, key in sorted(zip(words, keys, strict=True), reverse=True)}
-    return [file for file, key, count in zip(pictures, keys, words, strict=True) if count > fewest[key]]

@@ -3,19 +3,21 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from flowmatch.core.errors import UserError, unknown
 from flowmatch.core.spelling import option
+from flowmatch.data.archives import shards_among
 from flowmatch.data.folders import holds_out
 from flowmatch.data.source import SPLIT_WORD, Label, SplitName, as_labels, split_of
 from flowmatch.data.tables import LABEL_COLUMNS, REMEDY, Rank, Table, column_key
 
 _NO_CLASS_COLUMN = re.compile(
     r".*(width|height|size|text|captions?|prompt|description|url|licen[cs]e|date.*|time.*|seed|hash|path"
-    r"|notes?|comments?)|id|index|unnamed\d*|[xy](min|max)"
+    r"|notes?|comments?|photographer|credits?|copyright|split|partition)|id|index|k?fold|unnamed\d*|[xy](min|max)"
 )
+_SPLITS_TABLE = re.compile(r"(split|partition)s?\.\w+$", re.IGNORECASE)
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
@@ -26,8 +28,12 @@ class TableLabels:
     notes: list[str] = field(default_factory=list)
 
 
-def table_labels(tables: list[Table], asked: str | None, folders_have_classes: bool) -> TableLabels:
-    """From the column `asked`, or else one with a usual name, or else the only one that could be classes."""
+def table_labels(tables: list[Table], asked: str | None, folders: Mapping[str, str | None]) -> TableLabels:
+    """From the column `asked`, or else one with a usual name, or else the only one that could be classes.
+
+    If there are class folders, `folders` has that of each training image. They stay the classes, and no
+    labels are returned, unless a table clearly has better ones.
+    """
     columns = {column_key(name): name for table in tables for name in table.columns}
     notes = []
     if asked is not None:
@@ -42,12 +48,20 @@ def table_labels(tables: list[Table], asked: str | None, folders_have_classes: b
             f"{table.name} has columns that could be classes: {', '.join(columns[key] for key in offers)}."
         )
         remedy = f"Choose one, as with {option('labels', columns[key])}"
-        if folders_have_classes and len(table.columns) > 1:
+        names = set(filter(None, folders.values()))
+        if folders and not (len(offers) == 1 and (table.says_labels or shards_among(names) == names)):
             return TableLabels(notes=[f"The classes are the folders. {offer} {remedy}."])
         if len(offers) > 1:
             raise UserError(f"{offer} {remedy}, or use {option('classes', False)}.")
 
     chosen = [(table, name) for table in tables for name in table.columns if column_key(name) == key]
+    contested = bool(folders) and asked is None
+    if contested:
+        # A row counts once, since "0,cat" in a list of classes seems to name every folder's 0.png.
+        named = {row.images[0].name for table, _ in chosen for row in table.rows}
+        if 2 * (covered := len(named & folders.keys())) < len(folders):
+            cause = f"{chosen[0][0].name} names only {covered:,} of the images"
+            return TableLabels(notes=[f"The classes are the folders, since {cause}."])
     if ragged := next((table for table, _ in chosen if table.ragged), None):
         raise UserError(f"{ragged.name} has rows with more cells than its header names. {REMEDY}")
     texts = _by_image(
@@ -58,11 +72,14 @@ def table_labels(tables: list[Table], asked: str | None, folders_have_classes: b
         notes.append(
             f"Labels that differ only in spelling are one class, as {merged[0][0]!r} and {merged[0][1]!r}."
         )
-    values = _as_numbers({text: spellings[text] for text in spellings})
+    values = _as_numbers(spellings)
     labels = as_labels([values.get(text) for text in texts.values()], chosen[0][0].name)
+    by_image = dict(zip(texts, labels, strict=True))
+    if contested and _adds_nothing(by_image, folders):
+        return TableLabels()
     if any(label is not None for label in labels):
         notes.insert(0, f"The classes are the column {columns[key]!r} of {chosen[0][0].name}.")
-    return TableLabels(dict(zip(texts, labels, strict=True)), [table for table, _ in chosen], notes)
+    return TableLabels(by_image, [table for table, _ in chosen], notes)
 
 
 def table_splits(tables: list[Table]) -> tuple[dict[str, SplitName], list[Table]]:
@@ -83,6 +100,14 @@ def table_splits(tables: list[Table]) -> tuple[dict[str, SplitName], list[Table]
     return (splits, [table for table, _ in found]) if holds_out(set(splits.values())) else ({}, [])
 
 
+def _adds_nothing(labels: dict[str, Label], folders: Mapping[str, str | None]) -> bool:
+    """Whether folders with real names are only given a number each, or all one label."""
+    pairs = {(labels[name], folder) for name, folder in folders.items() if name in labels}
+    given, names = {label for label, _ in pairs}, {folder for _, folder in pairs}
+    numbered = all(isinstance(label, int) for label in given) and len(pairs) == len(given) == len(names)
+    return (numbered or len(given) == 1) and len({re.sub(r"\d", "", name or "") for name in names}) > 1
+
+
 def _are_splits(texts: set[str]) -> bool:
     return holds_out({split_of(text) for text in texts if SPLIT_WORD.fullmatch(text)})
 
@@ -101,7 +126,9 @@ def _class_columns(table: Table) -> list[str]:
     return [
         name
         for name in table.columns
-        if not _NO_CLASS_COLUMN.fullmatch(column_key(name)) and could_be(table.values(name))
+        if not _NO_CLASS_COLUMN.fullmatch(column_key(name))
+        and not (name.isdecimal() and _SPLITS_TABLE.search(table.name))
+        and could_be(table.values(name))
     ]
 
 

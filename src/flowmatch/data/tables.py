@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from flowmatch.core.errors import UserError
@@ -30,6 +30,11 @@ REMEDY = f"Correct the table, or use {option('labels', 'folders')} or {option('c
 
 _FILE_COLUMN = re.compile(r"(image|img|file|photo|picture)?(file)?(name|path|id|stem)?")
 _FILE_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{1,4}$")
+_SAYS_LABELS = re.compile(r"label|class|categor|metadata", re.IGNORECASE)
+# A competition's sample submission has the shape of a label table, and a list of credits names every image.
+_NEVER_LABELS = re.compile(
+    r"submission|(licen[cs]e|readme|credit|attribution|copyright|caption)s?\.txt$", re.IGNORECASE
+)
 
 Rank = tuple[int, bool, bool]
 """How well a row names an image: by how many names of its path, from a folder above it, and in its split."""
@@ -50,6 +55,10 @@ class Table:
     sidecars: Sequence[str] = ()  # The files, if it was put together from one for each image.
     ragged: bool = False  # Whether some row is longer than the header, so that its cells may have slipped.
 
+    @property
+    def says_labels(self) -> bool:
+        return bool(_SAYS_LABELS.search(self.name.rpartition("/")[2]))
+
     def values(self, column: str) -> list[object]:
         at = self.columns[column]
         return [row.cells[at] if at < len(row.cells) else None for row in self.rows]
@@ -59,17 +68,19 @@ def column_key(name: object) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).lower())
 
 
-def find_tables(images: list[File], files: list[File]) -> list[Table]:
-    """Those of `files`, under any name, that have a column which names some of `images`."""
+def find_tables(images: list[File], files: list[File], has_classes: bool) -> list[Table]:
+    """Those of `files`, under any name, that have a column which names some of `images`.
+
+    If the set `has_classes` without them, a broken table matters only if it says that it holds labels.
+    """
     index, tables, strangers = _Index(images), [], []
     for file in files:
-        # A competition's sample submission has the shape of a label table, and made-up labels.
-        if file.suffix not in SUFFIXES or "submission" in file.stem.lower():
+        if file.suffix not in SUFFIXES or _NEVER_LABELS.search(file.basename):
             continue
         try:
             grids = read_grids(file)
         except READ_ERRORS as error:
-            if file.stem.lower() in ("metadata", "labels") or index.is_mentioned_in(file):
+            if file.stem.lower() in ("metadata", "labels") or index.is_mentioned_in(file, has_classes):
                 raise UserError(f"Cannot read the table {file.name}: {error}. {REMEDY}") from error
             continue
         if found := [table for grid in grids if (table := _as_table(file, grid, index))]:
@@ -159,6 +170,9 @@ def _as_table(file: File, grid: Grid, index: "_Index") -> Table | None:
         return None
     _, key, first, top = best
     rows = [Row(row, *found) for row in grid[first:] if (found := find(row, key))]
+    if top is None and key == 0 and file.suffix == ".txt" and len({len(row.cells) for row in rows}) > 1:
+        # The spaces in "1.png golden eagle" do not part columns.
+        rows = [replace(row, cells=[row.cells[0], " ".join(map(str, row.cells[1:]))]) for row in rows]
     header = [] if top is None else [str(cell).strip() for cell in grid[top]]
     columns: dict[str, int] = {}
     for at in range(max(len(header), *(len(row.cells) for row in rows))):
@@ -233,7 +247,7 @@ class _Index:
         closest = [image for image, rank in zip(found, ranks, strict=True) if rank == best]
         return closest, (min(len(ending), len(names)), best[0], best[1])
 
-    def is_mentioned_in(self, file: File) -> bool:
+    def is_mentioned_in(self, file: File, only_labels: bool) -> bool:
         """Whether a file that cannot be read as a table seems meant as one."""
         try:
             with file.open() as stream:
@@ -241,7 +255,10 @@ class _Index:
         except READ_ERRORS:
             return file.suffix != ".txt"
         words = set(re.findall(r"[\w.-]+", start))
-        labelled = file.suffix != ".txt" and not words.isdisjoint(LABEL_COLUMNS)
+        headed = not words.isdisjoint(LABEL_COLUMNS)
+        if only_labels and not (headed or _SAYS_LABELS.search(file.stem)):
+            return False
+        labelled = headed and file.suffix != ".txt"
         telling = (word for word in words if labelled or file.suffix == ".csv" or _FILE_SUFFIX.search(word))
         mentions = sum("/".join(self._names(word)) in self._endings for word in telling)
         return mentions > (file.suffix == ".txt")  # A README may well name one picture.

@@ -56,14 +56,16 @@ class _Survey:
     def pictures(self) -> list[File]:
         return self.found.get("image", [])
 
+    @property
+    def archives(self) -> list[File]:
+        return [file for file in self.useful if ARCHIVE_SUFFIX.search(file.name)]
+
 
 def read_source(name: str, files: list[File], reading: Reading, stack: ExitStack) -> Source:
     """The images in `files`. Each file is read, gives labels or splits, or is counted in `left_out`."""
-    if reading.labels is not None and not reading.classes:
-        raise UserError(f"{option('labels')} and {option('classes', False)} conflict. Leave one out.")
     if reading.rules == 1:
         return read_by_first_rules(name, files, reading, stack)
-    survey, outside = _chosen(_survey(files, stack), stack)
+    survey, outside = _chosen(_survey(files, reading, stack), reading, stack)
     if (kind := survey.kind) is None:
         raise UserError(
             f"Found no images in {name}. {_only(survey)}DATA is a folder, zip or tar of: "
@@ -83,11 +85,24 @@ def read_source(name: str, files: list[File], reading: Reading, stack: ExitStack
     return replace(source, left_out=dict(left_out.most_common()), notes=notes, fates={})
 
 
-def _survey(files: list[File], stack: ExitStack) -> _Survey:
+def _survey(files: list[File], reading: Reading, stack: ExitStack) -> _Survey:
     fates = sifting.clutter(files)
     files = sifting.without_markers(files)
     photos = pictures.select([file for file in files if file.name not in fates])
-    fates |= sifting.false_pictures(photos)
+    samples = sifting.samples(photos)
+    # Samples are the set only where nothing else could be.
+    if len(samples) == len(photos) > 0:
+        alone = _sorted_out(files, photos, fates, reading, stack)
+        if len(alone.found) == 1 and not alone.archives:
+            return alone
+    return _sorted_out(files, photos, fates | samples, reading, stack)
+
+
+def _sorted_out(
+    files: list[File], photos: list[File], known: dict[str, str], reading: Reading, stack: ExitStack
+) -> _Survey:
+    """`known` has the reasons for those of `files` and `photos` that are already left out."""
+    fates = known | sifting.copies([file for file in photos if file.name not in known], reading.labels)
     fates |= sifting.tables_of_samples(files, fates)
     aside = [file for file in files if file.name in fates]
     names = {file.name for file in photos}
@@ -111,16 +126,16 @@ def _survey(files: list[File], stack: ExitStack) -> _Survey:
     return _Survey(aside + photos + others + sidecars, useful, fates, found)
 
 
-def _chosen(loose: _Survey, stack: ExitStack) -> tuple[_Survey, list[tuple[File, str]]]:
+def _chosen(loose: _Survey, reading: Reading, stack: ExitStack) -> tuple[_Survey, list[tuple[File, str]]]:
     """The loose files or the archives' members, whichever are the set; and the other files, with reasons."""
-    archives = [file for file in loose.useful if ARCHIVE_SUFFIX.search(file.name)]
+    archives = loose.archives
     if not archives or loose.kind not in (None, "image") or len(loose.pictures) >= _A_SET:
         return loose, []
     # Label tables often lie beside the archive that they describe.
     taken = {file.name for file in [*archives, *loose.pictures]}
     beside = [file for file in loose.useful if file.name not in taken]
     try:
-        packed = _survey(unpacked(archives, stack) + beside, stack)
+        packed = _survey(unpacked(archives, stack) + beside, reading, stack)
     except UserError:
         if len(loose.pictures) <= FEW:
             raise
@@ -156,7 +171,11 @@ def _losses(reasons: list[tuple[File, str]], images: int) -> list[str]:
             raise UserError(f"{cause} Convert them to PNG or JPEG.")
         notes.append(f"{cause} Convert them to PNG or JPEG to use them.")
     for kind, remedy in (
-        (sifting.MASKS, "Its name makes it a mask or a copy of another image; rename it if it is not"),
+        (
+            sifting.MASKS,
+            "It seems to be a mask or a copy of another image. "
+            f"If its folder is a class, use {option('labels', 'folders')}",
+        ),
         (sifting.UNOPENED, "To read an archive, give it alone or unpack it"),
         (sifting.SPREADSHEETS, "If it holds labels, save it as CSV UTF-8"),
     ):

@@ -14,7 +14,7 @@ from flowmatch.data.arranging import arrange
 from flowmatch.data.formats.stored_array import StoredArray
 from flowmatch.data.listing import File, reported
 from flowmatch.data.reading import Reading
-from flowmatch.data.sifting import UNREAD_ARRAYS, false_pictures
+from flowmatch.data.sifting import UNREAD_ARRAYS, copies
 from flowmatch.data.source import SPLIT_WORD, USED, Chunk, Source, refuse_labels, split_of
 
 DESCRIPTION = ".npy and .npz arrays shaped (N, H, W) or (N, H, W, C)"
@@ -38,7 +38,7 @@ def stacks(files: list[File]) -> list[File]:
 
 def read(selected: list[File], files: list[File], reading: Reading) -> Source:
     arrays = [_array(file) for file in files if file.suffix == ".npy"]
-    singles = _one_image_each(arrays)
+    singles = _one_image_each(arrays, reading.labels)
     source = _read_singles(singles, files, reading) if singles else read_stacks(selected, files, reading)
     fates = {array.file.name: USED for array in singles} | dict(source.fates)
     unread = [array for array in arrays if array.file.name not in fates]
@@ -91,13 +91,13 @@ def _labels_of(images: StoredArray, group: list[StoredArray], reading: Reading) 
     return _one_of(_named(others, _LABEL_WORDS) or fitting, _LABEL_WORDS, "labels")
 
 
-def _one_image_each(arrays: list[StoredArray]) -> list[StoredArray]:
+def _one_image_each(arrays: list[StoredArray], asked: str | None = None) -> list[StoredArray]:
     """The arrays, if they are many and each has the shape of one image, with few channels or none."""
     if any(SPLIT_WORD.search(array.file.stem) and not re.search(r"\d", array.file.stem) for array in arrays):
         return []
     labels = {array.file.name: array.shape for array in _named(arrays, _LABEL_WORDS)}
     arrays = [array for array in arrays if len(array.shape) > 1 and array.file.name not in labels]
-    masks = false_pictures([array.file for array in arrays])
+    masks = copies([array.file for array in arrays], asked)
     arrays = [array for array in arrays if array.file.name not in masks]
     if any(array.file.folder.endswith(".npz") for array in arrays):
         arrays = _named(arrays, _IMAGE_WORDS) or arrays
