@@ -15,6 +15,7 @@ ROWS = {
     "6": "pixnerd:main",
     "7": "few_steps:distilling",
     "8": "reading:main",
+    "pictures": "pictures:main",
     "studio": "studio:main",
     "copying": "copying:main",
     "growth": "growth:main",

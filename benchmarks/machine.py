@@ -16,7 +16,12 @@ from flowmatch.runtime.devices import pick_device
 STORE = Path("runs/bench")
 """Results that are slow to make and do not depend on our code, such as a peer's."""
 
-_LOCAL_NAMES = {"mnist": "MNIST", "cifar10": "cifar10", "flowers": "flowers64.zip"}
+_LOCAL_NAMES = {
+    "mnist": "MNIST",
+    "cifar10": "cifar10",
+    "flowers": "flowers64.zip",
+    "flowers256": "flowers256.zip",
+}
 
 
 class Finished(NamedTuple):
@@ -52,9 +57,9 @@ def ceiling(precision: str) -> float:
     return 2 * side**3 / min(durations)
 
 
-def command(*words: object, cache: Path | None = None) -> Finished:
-    """Run flowmatch in a new process. `cache` may be a new folder, so that decoding counts."""
-    return _run(["-m", "flowmatch", *map(str, words), "--json"], cache)
+def command(*words: object, cache: Path | None = None, code: Path | None = None) -> Finished:
+    """Run flowmatch, or the copy in `code`, in a new process. With a new `cache`, decoding counts."""
+    return _run(["-m", "flowmatch", *map(str, words), "--json"], cache, code)
 
 
 def python(statement: str, cache: Path | None = None) -> Finished:
@@ -63,8 +68,9 @@ def python(statement: str, cache: Path | None = None) -> Finished:
     return _run(["-c", "\n".join([*lines, "print(time.perf_counter() - began)"])], cache)
 
 
-def _run(arguments: list[str], cache: Path | None) -> Finished:
-    environment = os.environ | ({"FLOWMATCH_CACHE": str(cache)} if cache else {})
+def _run(arguments: list[str], cache: Path | None, code: Path | None = None) -> Finished:
+    folders = {"FLOWMATCH_CACHE": cache, "PYTHONPATH": code}
+    environment = os.environ | {name: str(folder) for name, folder in folders.items() if folder}
     with TemporaryFile() as output, TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(

@@ -51,6 +51,14 @@ with contextlib.chdir(folder):
     with contextlib.suppress(InterruptedError):
         fm.train("dots.npz", "run", **options, observe=stop_halfway)
 
+    np.savez("colour.npz", images=np.random.default_rng(0).integers(0, 256, (8, 16, 16, 3), np.uint8))
+    on_latents = options | {"autoencoder": "bundled", "parameters": "60k"}
+    fm.load(fm.train("colour.npz", "whole", **on_latents).model).save("latents.safetensors")
+    shutil.rmtree("whole")
+    np.save("latent-samples.npy", fm.sample("latents.safetensors", count=2))
+    with contextlib.suppress(InterruptedError):
+        fm.train("colour.npz", "latent-run", **on_latents, observe=stop_halfway)
+
     # One cell stays finished, one is stopped halfway, and one is not begun.
     Path("study.toml").write_text(STUDY)
     shutil.copy(fm.study("study.toml", "study").results, "results.csv")
@@ -62,5 +70,5 @@ with contextlib.chdir(folder):
         fm.train(
             "dots.npz", halfway / "run", **dict(request), previews=False, report=False, observe=stop_halfway
         )
-    for path in [*Path().rglob(".lock"), *Path("study").glob("re*")]:
+    for path in [*Path().rglob(".lock"), *Path().rglob(".gitignore"), *Path("study").glob("re*")]:
         path.unlink()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
 import flowmatch as fm
@@ -95,6 +96,18 @@ def write_bars(path, **options):
     images, labels = bars(**options)
     np.savez(path, images=images, labels=labels)
     return path
+
+
+def write_photos(folder, count=12):
+    """Smooth pictures of 150 x 140 pixels or so: `count` reddish ones, and as many that are their negatives."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        red = random.integers(-40, 40, (4, 4, 3)) + np.array([200, 128, 55])
+        for name, levels in [("red", red), ("blue", 255 - red)]:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            picture = Image.fromarray(levels.astype(np.uint8)).resize((150 + number, 140))
+            picture.save(folder / name / f"{number}.jpg")
+    return folder
 
 
 def weights_of(run):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from stubs import bars, point_model
 
 import flowmatch as fm
@@ -52,3 +53,15 @@ def test_held_out_images_never_enter_training(bars_file, tmp_path, monkeypatch):
     data = open_data(bars_file)
     assert len(data.test) == len(bars()[0]) - len(data.train) > 0
     assert trained_on == {image.numpy().tobytes() for image in data.train.images(slice(None))}
+
+
+def test_the_data_is_labelled_as_it_was_for_training(tmp_path):
+    for number, (image, label) in enumerate(zip(*bars(80, channels=3), strict=True)):
+        (folder := tmp_path / "data" / f"camera{number % 3}" / f"bar{label}").mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(image).save(folder / f"{number}.png")
+    run = fm.train(tmp_path / "data", tmp_path / "run", steps=2, labels="leaf", report=False).model
+    assert fm.evaluate(run, tmp_path / "data") == fm.evaluate(run, tmp_path / "data", labels="leaf")
+    assert fm.evaluate(run, tmp_path / "data")["conditional"]
+    assert not fm.evaluate(run, tmp_path / "data", labels="folders")["conditional"]

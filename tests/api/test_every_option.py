@@ -45,6 +45,7 @@ TRAINING = READING | {
     "size": 8,
     "fit": "pad",
     "grey": True,
+    "autoencoder": "bundled",
     "limit": 5,
     "mirror": True,
     "seed": 1,
@@ -84,7 +85,8 @@ CASES = {
     "sample": (
         FEW,
         SAMPLING
-        | {"prompt": "1", "noise": torch.zeros(1, 3, 12, 12), "guidance_interval": (0.4, 1), "animate": True},
+        | {"prompt": "1", "noise": torch.zeros(1, 3, 12, 12), "guidance_interval": (0.4, 1), "animate": True}
+        | {"class_folders": True},
     ),
     "sample/unguided": (FEW | {"guidance": 1}, {"negative_prompt": "1", "guidance_interval": (0.4, 1)}),
     "sample/own noise": (
@@ -126,7 +128,8 @@ CASES = {
     "info/a model": ({"source": "run"}, READING),
     "load": (
         {"source": "run"},
-        {"network": Tiny, "precision": "bfloat16", "size": 8, "more_tokens": True, "text_encoder": "x"},
+        {"network": Tiny, "precision": "bfloat16", "size": 8, "more_tokens": True, "text_encoder": "x"}
+        | {"autoencoder": "bundled"},
     ),
     "study": (
         {"name": "study.toml", "workers": 1},
@@ -194,7 +197,7 @@ def outcome(command, options):
     elif command == "tune":
         digest.update(repr(result.error).encode())
     for path in sorted(path for path in out.rglob("[!.]*") if path.is_file()):
-        digest.update(path.suffix.encode())
+        digest.update(f"{len(path.parts)}{path.suffix}".encode())
         if path.suffix == ".png":
             digest.update(Image.open(path).tobytes())
         elif path.suffix == ".safetensors":

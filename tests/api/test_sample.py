@@ -1,5 +1,7 @@
+import csv
 import json
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -177,6 +179,7 @@ def test_earlier_results_are_replaced_only_on_request_and_other_files_never(tmp_
         "000000.png",
         "000001.png",
         "grid.png",
+        "metadata.csv",
     ]
 
     Image.new("L", (4, 4)).save(tmp_path / "images" / "202401.png")
@@ -190,3 +193,29 @@ def test_a_class_may_be_named_in_any_case_unless_that_is_ambiguous():
     assert model.conditioning.labels(["roses", "us", "US"]).tolist() == [0, 1, 2]
     with pytest.raises(fm.UserError, match="Unknown class 'Us'"):
         model.conditioning.labels(["Us"])
+
+
+def test_a_written_set_is_read_with_its_labels_by_torchvision_and_by_flowmatch(tmp_path):
+    from torchvision.datasets import ImageFolder
+
+    images, names = targets(3), ["a/b", "A_b", "=sum"]
+    model = fm.Model(point_model(images).flow, images.shape[1:], names)
+    fm.sample(model, count=6, guidance=1, out=tmp_path, class_folders=True)
+    read = ImageFolder(tmp_path / "images")
+    assert read.classes == ["=sum", "A_b-2", "a_b"]
+    for picture, label in read:
+        assert np.abs(np.asarray(picture) - np.asarray(fm.to_pillow(images[2 - label]), int)).max() <= 1
+    rows = list(csv.DictReader((tmp_path / "metadata.csv").read_text().splitlines()))
+    assert [row["label"] for row in rows] == ["a/b", "A_b", "'=sum"] * 2
+    assert all((tmp_path / row["file_name"]).is_file() for row in rows)
+
+    fm.sample(model, "a/b", count=2, guidance=1, out=tmp_path, overwrite=True)
+    assert sorted(path.name for path in (tmp_path / "images").iterdir()) == ["000000.png", "000001.png"]
+    assert fm.info(tmp_path)["classes"] == ["a/b"]
+
+
+def test_a_label_table_of_the_users_own_is_never_replaced(tmp_path):
+    (tmp_path / "metadata.csv").write_text("mine")
+    with pytest.raises(fm.UserError, match="of your own"):
+        fm.sample(point_model(targets(2)), out=tmp_path, overwrite=True)
+    assert (tmp_path / "metadata.csv").read_text() == "mine"

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import os
 import re
@@ -205,6 +207,33 @@ def test_fine_tuning_keeps_the_network_and_size_and_matches_classes_by_name(bars
     x = torch.randn(3, 1, 12, 12, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(tuned.field([0, 1, None])(x, 0.2), parent.field(["1", None, None])(x, 0.2))
     assert "&lt;b&gt;$new$" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_model_grows_to_another_size_and_beats_a_fresh_start(bars_run, bars_file, tmp_path):
+    options = {"steps": 20, "batch_size": 8, "size": "24x20", "previews": False, "report": False}
+    fm.train(bars_file, tmp_path / "fresh", **options)
+    with pytest.raises(Stop):
+        fm.train(bars_file, tmp_path / "grown", from_model=bars_run, observe=stop_at(5), **options)
+    fm.train(bars_file, tmp_path / "grown", from_model=bars_run, **options)
+    assert fm.load(tmp_path / "grown").shape == (1, 24, 20)
+    grown, fresh = (
+        fm.evaluate(tmp_path / name, bars_file, at=0.3)["psnr"]["test"] for name in ("grown", "fresh")
+    )
+    assert grown["0.3"] > fresh["0.3"] + 1
+
+    fm.train(bars_file, tmp_path / "mlp", steps=1, network="mlp", report=False)
+    with pytest.raises(fm.UserError, match="only the network compact"):
+        fm.train(bars_file, tmp_path / "refused", from_model=tmp_path / "mlp", **options)
+
+
+def test_the_report_shows_every_class_above_its_own_training_images(tmp_path):
+    greys = [(np.full((6, 6), 6 * label, np.uint8), f"{label:02d}") for label in range(40)]
+    fm.train([(Image.fromarray(grey), name) for grey, name in greys], tmp_path, steps=2, previews=False)
+    pattern = r'base64,([^"]*)" alt="Samples above training images"><figcaption>(\d+)'
+    shown = re.findall(pattern, (tmp_path / "report.html").read_text())
+    assert [name for _, name in shown] == [name for _, name in greys]
+    for content, name in shown:
+        assert np.asarray(Image.open(io.BytesIO(base64.b64decode(content))))[-1, 0] == 6 * int(name)
 
 
 def test_a_fine_tune_resumes_without_its_parent(bars_run, bars_file, tmp_path):

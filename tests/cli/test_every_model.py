@@ -32,6 +32,7 @@ NO_PROMPTS = dict.fromkeys(["prompted edit", "anagram", "frequency", "color", "m
 REFUSED = {
     "digits": dict.fromkeys(["color", "keep gray"], "grey images"),
     "own network": {},
+    "latents": {"clean": "latents"},
     "pixnerd": {},
     "diffusers": NO_PROMPTS,
     "torchcfm": NO_PROMPTS,
@@ -43,7 +44,9 @@ def models(pixnerd_folder, diffusers_folder, torchcfm_file, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     data = write_bars(folder / "bars.npz", channels=3)
     fm.train(data, folder / "run", steps=2, network=Tiny, report=False, previews=False)
+    fm.train(data, folder / "latents", steps=2, size=32, autoencoder="bundled", report=False, previews=False)
     return {
+        "latents": [folder / "latents"],
         "digits": ["digits"],
         "own network": [folder / "run", "--network", "stubs:Tiny"],
         "pixnerd": [pixnerd_folder, "--size", "32", "--more-tokens", "--precision", "float32"],

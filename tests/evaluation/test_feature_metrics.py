@@ -3,6 +3,7 @@ import pickle
 from pathlib import Path
 from urllib.error import URLError
 
+import numpy as np
 import pytest
 import torch
 from stubs import FromDenoiser, Gaussian, point_model, write_bars
@@ -11,6 +12,7 @@ import flowmatch as fm
 from flowmatch.core.pixels import to_levels
 from flowmatch.data import open_data
 from flowmatch.evaluation import features
+from flowmatch.evaluation.distances import frechet_distance, moments
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +84,7 @@ def test_other_features_have_other_names_and_the_result_records_the_protocol(
         bars_run, bars_file, metric="fd-dinov2", batch_size=5, observe=notices.append, **options
     )
     assert "fid" not in result
-    assert sum(pixel_features) == 13 + 21
+    assert sum(pixel_features) == 13 + 21 + result["beside_real"]["real"]["count"]
     assert {"count": 13, "steps": 3, "solver": "euler", "guidance": 1.5}.items() <= result["samples"].items()
     assert result["reference"] == {
         "split": "train",
@@ -112,14 +114,37 @@ def test_reference_features_are_reused_only_for_the_same_data_and_weights(
         fm.evaluate(bars_run, data, metric="fd-dinov2", count=4, reference_count=30, steps=1, **options)
         return sum(pixel_features) - 4
 
-    assert [images_read(bars_file), images_read(bars_file)] == [30, 0]
-    (label,) = (tmp_path / "cache" / "features").glob("*.json")
-    assert images_read(write_bars(tmp_path / "other.npz", seed=1)) == 30
-    assert images_read(bars_file, dinov2_weights="other") == 30
+    assert [images_read(bars_file), images_read(bars_file)] == [30 + 4, 0]  # With four held-out images.
+    label = next((tmp_path / "cache" / "features").glob("*.json"))
+    assert images_read(write_bars(tmp_path / "other.npz", seed=1)) == 30 + 4
+    assert images_read(bars_file, dinov2_weights="other") == 30 + 4
 
     label.write_text(json.dumps(json.loads(label.read_text()) | {"data": "something else"}))
     with pytest.raises(fm.UserError, match="belong to other data"):
         images_read(bars_file)
+
+
+def test_scores_stand_beside_those_of_as_many_real_images(pixel_features, tmp_path):
+    random = np.random.default_rng(0)
+    labels, halves = np.arange(200) % 2, np.array([[1] * 3 + [0] * 3, [0] * 3 + [1] * 3])
+    levels = 200 * halves[labels][:, None] + random.integers(0, 50, (200, 6, 6))
+    np.savez(path := tmp_path / "halves.npz", images=levels.astype(np.uint8), labels=labels)
+    data = open_data(path)
+    # Both of its classes draw the first one's picture.
+    drawn = data.train.images(np.flatnonzero(data.train.labels == 0)[:1]).expand(3, -1, -1, -1)
+    model = fm.Model(point_model(drawn).flow, data.shape, data.classes)
+
+    samples, real = fm.evaluate(model, path, metric="fd-dinov2", count=8, guidance=1)["beside_real"].values()
+    assert (samples["count"], samples["recognised-dinov2"]) == (8, 0.5)
+    assert (real["count"], real["recognised-dinov2"]) == (8, 1)
+    held_out, train = (
+        to_levels(each.images(rows))[:, 0, 0].numpy()
+        for each, rows in [(data.test, data.test.spread(8)), (data.train, slice(None))]
+    )
+    assert real["fd-dinov2"] == pytest.approx(frechet_distance(moments(held_out), moments(train)))
+    assert samples["fd-dinov2"] > real["fd-dinov2"]
+    many = fm.evaluate(model, path, metric="fd-dinov2", count=100, guidance=1)["beside_real"]
+    assert many["samples"]["count"] == many["real"]["count"] == len(data.test)
 
 
 def test_missing_weights_are_an_error_before_any_sampling(bars_file, tmp_path, monkeypatch):

@@ -36,9 +36,21 @@ def test_the_unfinished_run_ends_as_it_would_have():
     assert_close(fm.sample("run", count=2, steps=10).numpy(), np.load("samples.npy")[1], atol=2e-3, rtol=0)
 
 
+def test_work_on_the_bundled_autoencoders_latents_samples_and_resumes():
+    """Its weights are part of the format: a better autoencoder must ship beside this one."""
+    if not Path("latent-run").exists():
+        pytest.skip("this format has no latents")
+    options = RUN | {"autoencoder": "bundled", "parameters": "60k"}
+    assert fm.train("colour.npz", "latent-run", **options).resumed_from == 3
+    for model in ("latents.safetensors", "latent-run"):
+        # The autoencoder runs in bfloat16 on some machines.
+        assert np.abs(fm.sample(model, count=2).numpy() - np.load("latent-samples.npy")).mean() < 0.02
+
+
 def test_the_unfinished_study_ends_as_it_would_have():
     result = fm.study("study.toml", "study", workers=1)
     assert (result.cells, result.reused, len(list(Path("study/cells").iterdir()))) == (3, 1, 3)
+    assert "\n/*\n" in Path("study/.gitignore").read_text()
     ours, theirs = (
         [float(row["psnr"]) for row in csv.DictReader(path.read_text().splitlines())]
         for path in (result.results, Path("results.csv"))
@@ -77,6 +89,7 @@ def test_work_on_a_folder_that_is_now_read_differently_ends_on_the_images_that_i
     assert_close(
         fm.sample(model, count=2, steps=10).numpy(), np.load("untidy/samples.npy"), atol=2e-3, rtol=0
     )
+    assert fm.evaluate(model, "untidy/data", split="train")["conditional"]
     result = fm.study("untidy/study.toml", "untidy/study", workers=1)
     assert (result.cells, result.reused) == (2, 1)
     assert (

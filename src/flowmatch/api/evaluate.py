@@ -85,7 +85,7 @@ def _evaluate(options: Evaluate, group: ProcessGroup) -> dict[str, Any]:
         samples = generation.batches(options.observe)
         if not group.is_leader:
             deque(samples, maxlen=0)
-        result |= group.broadcast(scorer.samples(samples) if group.is_leader else {})
+        result |= group.broadcast(scorer.samples(samples, prompts) if group.is_leader else {})
         result["samples"] |= generation.sampler.model_dump(mode="json") | {
             "solver": generation.recipe["solver"]
         }
@@ -119,12 +119,12 @@ def _as_it_was_trained_on(options: Evaluate, model: Model) -> ImageSet:
 def _scorer(scoring: Scoring, data: ImageSet, device: torch.device, options: Evaluate) -> Scorer:
     """If nothing is denoised, the split that is asked for is the reference of the feature distances."""
     if options.split is None or scoring.among(DENOISING_METRICS):
-        return Scorer(scoring, data, device, options.observe)
+        return Scorer(scoring, data, device, options.observe, beside_real=True)
     if not scoring.among(FEATURE_METRICS) or len(scoring.splits) > 1:
         raise UserError(
             f"Here {option('split')} can only name the one split that features are compared with."
         )
-    return Scorer(scoring, data, device, options.observe, reference=scoring.splits[0])
+    return Scorer(scoring, data, device, options.observe, reference=scoring.splits[0], beside_real=True)
 
 
 def _evaluate_images(images: Data, scoring: Scoring, options: Evaluate) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 _BLOCK = 2048
 
@@ -60,6 +61,20 @@ def share_covered(queries: np.ndarray, by: np.ndarray, neighbours: int = 3) -> f
             [(torch.cdist(block, centres) <= nearest[:, -1]).any(1) for block in _blocks(queries)]
         )
     return float(covered.double().mean())
+
+
+def share_recognised(queries: np.ndarray, asked: np.ndarray, known: np.ndarray, labels: np.ndarray) -> float:
+    """The share of `queries` nearest in angle to the mean of the class `asked`, among the `known` rows.
+
+    Label -1 means no class, and such rows do not count.
+    """
+    sums = torch.zeros(max(labels.max(), asked.max()) + 2, known.shape[1])
+    for block, owners in zip(_blocks(known), _blocks(labels), strict=True):
+        sums.index_add_(0, owners + 1, normalize(block))
+    classes = torch.from_numpy(np.unique(labels[labels >= 0]))
+    centres = normalize(sums[classes + 1])
+    answers = torch.cat([classes[(block @ centres.T).argmax(1)] for block in _blocks(queries)]).numpy()
+    return float((answers == asked)[asked >= 0].mean())
 
 
 def _blocks(features: np.ndarray) -> Iterator[Tensor]:

@@ -1,6 +1,6 @@
 """Every metric by name, for `evaluate` and for the cells of a study."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -98,6 +98,8 @@ class Scorer:
     """The model's training split is limited to this. The reference is not, so that all limits share it."""
     reference: str = "train"
     """The split that samples are compared with."""
+    beside_real: bool = False
+    """Whether the other split is scored too, to show what perfect samples would get."""
 
     def check(self) -> None:
         """Refuse what cannot be measured, and fetch any weights, before the long work starts."""
@@ -154,8 +156,11 @@ class Scorer:
                 result["count"][name] = done
         return result | {"conditional": any(condition is not None for condition in conditions)}
 
-    def samples(self, images: Iterable[Tensor]) -> dict[str, Any]:
-        """Each metric of the batches `images`, which are read once, and what they were compared with."""
+    def samples(self, images: Iterable[Tensor], prompts: Sequence[Condition] = (None,)) -> dict[str, Any]:
+        """Each metric of the batches `images`, which are read once, and what they were compared with.
+
+        The `prompts` took turns to make them.
+        """
         result: dict[str, Any] = {}
         generator, count, residual = self.data.generator, 0, 0.0
         fourier = generator if isinstance(generator, Fourier) and "residual" in self.scoring.metrics else None
@@ -175,9 +180,10 @@ class Scorer:
                 reference = reference_features(
                     extractor, self.data, self._reference, self._reference_rows, self.observe
                 )
-                for metric in self.scoring.among(FEATURE_METRICS):
-                    if FEATURE_METRICS[metric][0] == name:
-                        result[metric] = FEATURE_METRICS[metric][1](values, reference)
+                result |= self._distances(name, values, reference)
+                if self.beside_real and (rows := self._beside_real(name, values, reference, prompts)):
+                    for row, scores in rows.items():
+                        result.setdefault("beside_real", {}).setdefault(row, {}).update(scores)
         if fourier:
             result["residual"] = residual / count
             result["data-residual"] = float(fourier.residual(self.data.test.images(slice(None))).mean())
@@ -190,6 +196,34 @@ class Scorer:
                 "fingerprint": self.data.fingerprint,
             }
             result["features"] = {each.name: each.weights for each in self.extractors.values()}
+        return result
+
+    def _distances(self, network: str, values: np.ndarray, reference: np.ndarray) -> dict[str, float]:
+        metrics = {metric: FEATURE_METRICS[metric] for metric in self.scoring.among(FEATURE_METRICS)}
+        return {
+            metric: score(values, reference) for metric, (own, score) in metrics.items() if own == network
+        }
+
+    def _beside_real(
+        self, network: str, values: np.ndarray, reference: np.ndarray, prompts: Sequence[Condition]
+    ) -> dict[str, dict[str, float]]:
+        """The scores of equally many samples and real images, none of which is in the reference."""
+        other = self.data.test if self.reference == "train" else self.data.train
+        rows = other.spread(len(values))
+        if len(rows) < 4:
+            return {}
+        real = reference_features(self.extractors[network], self.data, other, rows, self.observe)
+        indices = {name: index for index, name in enumerate(self.data.classes)}
+        asked = np.resize([indices.get(str(prompt), -1) if prompt else -1 for prompt in prompts], len(rows))
+        known, result = self._reference.labels[self._reference_rows], {}
+        for name, features, labels in [
+            ("samples", values[: len(rows)], asked),
+            ("real", real, other.labels[rows]),
+        ]:
+            result[name] = {"count": len(rows), **self._distances(network, features, reference)}
+            if len(np.unique(known[known >= 0])) > 1 and (labels >= 0).any():
+                share = distances.share_recognised(features, labels, reference, known)
+                result[name][f"recognised-{network}"] = share
         return result
 
     @property

@@ -45,8 +45,6 @@ class Generation:
     fitted: Fitted | None = None
     """Takes the place of the sampler's solver and grid."""
     group: ProcessGroup = ALONE
-    contrasts: bool = False
-    """Whether guidance steers away from no condition, even if the model has a weaker self."""
     first: int = 0
     """The number of the first sample, for going on where an earlier call stopped."""
 
@@ -92,7 +90,7 @@ class Generation:
 
     @property
     def autoguided(self) -> bool:
-        return self.model.card.autoguided and self.negative is None and not self.contrasts
+        return self.model.card.autoguided and self.negative is None
 
     @property
     def rows_per_batch(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from flowmatch.core.settings import Settings
 from flowmatch.nets.layers import Embedding
@@ -34,6 +34,10 @@ class Architecture(Settings):
     def build(self, shape: Shape, embedding: Embedding) -> nn.Module:
         """The network for states of `shape`. Muon trains the weights that its `hidden_weights()` gives."""
         raise NotImplementedError
+
+    def resized(self, weights: dict[str, Tensor], old: Shape, new: Shape) -> dict[str, Tensor] | None:
+        """Weights for states of the `new` shape that act much as these do on the `old`, if it can."""
+        return None
 
     def parameterization(self, channels: int, may_clip: bool) -> str:
         """What it should predict. `may_clip` says that its estimates may be kept within [-1, 1]."""

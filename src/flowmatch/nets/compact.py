@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowmatch.nets.architecture import Scalable, Width
+from flowmatch.nets.architecture import Scalable, Shape, Width
 from flowmatch.nets.layers import Embedding, cropped, embedded, embedding_layer, matrices, padded, zeroed
 
 _FREQUENCIES = 16
@@ -40,12 +40,35 @@ class Compact(Scalable):
         return self.widths[0]
 
     @property
+    def coarsest_patch(self) -> int:
+        return self.patch * 2 ** (len(self.widths) - 1)
+
+    @property
     def summary(self) -> str:
         widths = "-".join(map(str, self.widths))
         return f"compact, patch {self.patch}, widths {widths}, depth {self.depth}, dropout {self.dropout:g}"
 
     def build(self, shape: tuple[int, ...], embedding: Embedding) -> nn.Module:
         return CompactNetwork(self, shape, embedding)
+
+    def resized(self, weights: dict[str, Tensor], old: Shape, new: Shape) -> dict[str, Tensor]:
+        """Convolutions suit any size, so only what belongs to a position is stretched."""
+        before, after = (_positions(shape, self.coarsest_patch) for shape in (old, new))
+
+        def stretched(rows: Tensor) -> Tensor:
+            maps = rows.reshape(len(rows), *before, _MIXER_CHANNELS).movedim(-1, 1)
+            return functional.interpolate(maps, after, mode="bilinear").movedim(1, -1).flatten(1)
+
+        # The mixer's first layer sums over positions, and there are more of them now.
+        share = math.prod(before) / math.prod(after)
+        return weights | {
+            "position": functional.interpolate(
+                weights["position"], _positions(new, self.patch), mode="bilinear"
+            ),
+            "mixer.gather.weight": share * stretched(weights["mixer.gather.weight"]),
+            "mixer.scatter.weight": stretched(weights["mixer.scatter.weight"].T).T,
+            "mixer.scatter.bias": stretched(weights["mixer.scatter.bias"][None])[0],
+        }
 
     def parameterization(self, channels: int, may_clip: bool) -> str:
         return "bounded" if may_clip else "velocity"
@@ -94,10 +117,8 @@ class Compact(Scalable):
 class CompactNetwork(nn.Module):
     def __init__(self, settings: Compact, shape: tuple[int, ...], classes: Embedding) -> None:
         super().__init__()
-        channels, height, width = shape
-        patch, widths, embedding = settings.patch, settings.widths, settings.embedding
-        coarsest = patch * 2 ** (len(widths) - 1)
-        positions = -(-height // coarsest) * -(-width // coarsest)
+        channels, patch, widths, embedding = shape[0], settings.patch, settings.widths, settings.embedding
+        positions = math.prod(_positions(shape, settings.coarsest_patch))
 
         def blocks(level: int) -> nn.ModuleList:
             depth = settings.depth + (level == len(widths) - 1)
@@ -110,7 +131,7 @@ class CompactNetwork(nn.Module):
             nn.init.normal_(self.classes.weight, std=0.5)
         self.embed = nn.Sequential(nn.SiLU(), nn.Linear(embedding, embedding), nn.SiLU())
         self.stem = nn.Conv2d(channels, widths[0], patch, patch)
-        self.position = nn.Parameter(torch.empty(1, widths[0], -(-height // patch), -(-width // patch)))
+        self.position = nn.Parameter(torch.empty(1, widths[0], *_positions(shape, patch)))
         nn.init.zeros_(self.position)
         self.encoder = nn.ModuleList(map(blocks, range(len(widths))))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
@@ -186,6 +207,10 @@ class Mixer(nn.Module):
         scale, shift = self.modulation(condition).chunk(2, 1)
         hidden = functional.silu(torch.addcmul(shift, self.gather(narrow.flatten(1)), scale + 1))
         return h + self.output(self.scatter(hidden).view_as(narrow)).movedim(-1, 1)
+
+
+def _positions(shape: Shape, patch: int) -> tuple[int, int]:
+    return -(-shape[1] // patch), -(-shape[2] // patch)
 
 
 def _through(blocks: nn.Module, h: Tensor, condition: Tensor) -> Tensor:

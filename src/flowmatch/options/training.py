@@ -81,7 +81,7 @@ class Train(Training, OnDevice, Parallel):
     """The run folder: new, empty, or that of the run to resume."""
     _: KW_ONLY
     from_model: Source | None = None
-    """A model to fine-tune. Its network and size are kept; classes are matched by name."""
+    """A model to fine-tune. Its network is kept, and by default its size; classes are matched by name."""
     micro_batch: Annotated[int | None, Gt(0)] = None
     """The most images in one pass; gradients accumulate over the rest. By default, what fits."""
     checkpoint_seconds: float = 30

@@ -38,6 +38,8 @@ class Sampling:
     method: str
     samples: Sequence[Sample]
     other_copies: Sequence[Sample]
+    beside_real: Mapping[str, Tensor]
+    """For each class, one picture: a row of samples above a row of training images."""
     limit: float
     """The ratio below which a sample is a copy."""
     calibrated_on: int

@@ -87,7 +87,7 @@ def _configs(root: Path, name: str) -> tuple[Path, dict[str, Any]] | None:
 def _unsupported(index: dict[str, Any], unet: dict[str, Any], scheduler: dict[str, Any]) -> str | None:
     channels = unet.get("in_channels", 3)
     if index.keys() & {"vae", "vqvae", "movq"}:
-        return "it is a latent model, and views, masks and PSNR mean nothing on latents"
+        return "it is a latent model, and only pixel-space ones of diffusers can be opened"
     if unet.get("_class_name") != "UNet2DModel":
         return (
             f"its network is {unet.get('_class_name', 'of another kind')}, and only UNet2DModel is supported"

@@ -1,6 +1,6 @@
 """Sampling every class of a trained model, to learn whether it copies its training images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -26,6 +26,7 @@ from flowmatch.training.workload import (
 _SUSPICIOUS_RATIO = 0.75
 _COPIES_OF_A_COPIED_CLASS = 3
 _MOST_OTHER_COPIES = 24
+_MOST_CLASSES_KEPT, _KEPT_OF_A_CLASS = 100, 3
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class CopyCheck:
     shown: Sequence[Checked]
     """Made by `sampler`, as a user would get them."""
     other_copies: Sequence[Checked]
+    by_class: Mapping[Condition, Sequence[Tensor]]
+    """The first few samples of the first classes."""
 
 
 def seen_rows(data: ImageSet, recipe: Hyperparameters) -> np.ndarray:
@@ -57,13 +60,19 @@ def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> Copy
 
     ratios: list[tuple[Condition, float]] = []
     other_copies: list[Checked] = []
+    by_class: dict[Condition, list[Tensor]] = {prompt: [] for prompt in model.prompts[:_MOST_CLASSES_KEPT]}
 
-    def look(prompts: Sequence[Condition], count: int, sampler: Sampler, seed: int) -> Iterator[Checked]:
+    def look(
+        prompts: Sequence[Condition], count: int, sampler: Sampler, seed: int, kept: int = 0
+    ) -> Iterator[Checked]:
         generation = Generation(model, prompts, count, sampler, seed)
         for rows, _, state, _ in generation.frames():
             for row, match, image in zip(rows, finder.match([state.x]), state.x, strict=True):
-                ratios.append((generation.prompt(row), match.ratio))
-                yield Checked(generation.prompt(row), match, image)
+                prompt = generation.prompt(row)
+                ratios.append((prompt, match.ratio))
+                if prompt in by_class and len(by_class[prompt]) < kept:
+                    by_class[prompt].append(image.clone())
+                yield Checked(prompt, match, image)
 
     def count_copies(samples: Iterator[Checked]) -> int:
         copies = 0
@@ -74,11 +83,11 @@ def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> Copy
         return copies
 
     sampler = model.sampler.updated({"steps": min(model.sampler.steps, 50)})
-    shown = list(look(model.prompts, workload.report_samples, sampler, seed=0))
+    shown = list(look(model.prompts, workload.report_samples, sampler, seed=0, kept=_KEPT_OF_A_CLASS))
     # These are the very samples of the last preview, which is shared only if none of them is a copy.
     in_preview = count_copies(look(model.prompts, workload.preview_samples, PREVIEW_SAMPLER, seed=0))
     quick = sampler.updated({"steps": SWEEP_STEPS})  # It keeps the guidance, which brings copies out.
-    count_copies(look(model.prompts, workload.sweep_samples, quick, seed=1))
+    count_copies(look(model.prompts, workload.sweep_samples, quick, seed=1, kept=1))
 
     # One small class may be copied whole and still be a small share of all samples.
     ranked = dict.fromkeys(
@@ -93,4 +102,4 @@ def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> Copy
     verdict = Verdict(
         len(ratios), copies, len(model.classes), copied_classes, previews_are_new=not in_preview
     )
-    return CopyCheck(verdict, finder, sampler, shown, other_copies)
+    return CopyCheck(verdict, finder, sampler, shown, other_copies, by_class)

@@ -11,7 +11,7 @@ from flowmatch.codecs import Latents
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Notice
 from flowmatch.core.files import digest_of, is_named, user_path
-from flowmatch.data import Data, ImageSet
+from flowmatch.data import Data, ImageSet, parse_size
 from flowmatch.data.reading import Rules
 from flowmatch.flow import Denoising
 from flowmatch.models import Model
@@ -27,7 +27,7 @@ from flowmatch.runtime.devices import has_native_bfloat16, pick_device
 from flowmatch.runtime.group import ProcessGroup
 from flowmatch.runtime.memory import keep_freed_memory
 from flowmatch.training.data import ImageLayout, open_training_data, refuse_unused
-from flowmatch.training.fine_tuning import changes_from, table_size
+from flowmatch.training.fine_tuning import changes_from, grown, table_size
 from flowmatch.training.latents import LATENT_TIMES, AutoencoderChoice
 from flowmatch.training.planning import make_plan
 from flowmatch.training.request import Request
@@ -51,6 +51,9 @@ def open_run(options: Train, group: ProcessGroup) -> Run:
     parent, digest = (
         _read_parent(folder, stored, options, factory) if group.is_leader or not stored else (None, None)
     )
+
+    if parent and request.size:
+        parent = grown(parent, parse_size(request.size))
 
     layout, codec = None, None
     if stored:

@@ -1,10 +1,13 @@
 """Gathering the evidence for a run's report."""
 
+from collections.abc import Sequence
+
 import torch
+from torch import Tensor
 
 from flowmatch.core.events import Notice, Observer
 from flowmatch.core.files import write_atomically
-from flowmatch.core.pictures import visible
+from flowmatch.core.pictures import sheet, visible
 from flowmatch.data import ImageSet
 from flowmatch.evaluation.psnr import denoising_psnr, scores_by_batch
 from flowmatch.models import Model
@@ -94,7 +97,17 @@ def _sampling(check: CopyCheck, data: ImageSet) -> Sampling:
         )
         return Sample(image, str(checked.prompt or ""), original, match.ratio, finder.is_copy(match))
 
+    def above_real(label: int, samples: Sequence[Tensor]) -> Tensor:
+        shuffled = data.train.order
+        rows = shuffled[data.train.labels[shuffled] == label] if data.classes else shuffled
+        real = data.train.images(rows[: len(samples)])
+        return sheet(visible(torch.stack([*samples, *real]), data.pixel_format.alpha), len(samples), gap=1)
+
     return Sampling(
+        beside_real={
+            str(prompt or ""): above_real(label, samples)
+            for label, (prompt, samples) in enumerate(check.by_class.items())
+        },
         verdict=check.verdict,
         method=f"{sampler.steps} {sampler.solver} steps at guidance {sampler.guidance:g}, from seed 0.",
         samples=list(map(beside_original, check.shown)),

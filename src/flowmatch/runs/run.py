@@ -27,6 +27,7 @@ from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
 
 _DIVERGED_RATIO = 1.5
+_FEWEST_JUDGED_STEPS = 25  # Without room for a warm-up, even the default rate overshoots at first.
 _AUTOGUIDED_SAMPLER = Sampler(steps=12, guidance=2)
 
 
@@ -123,11 +124,10 @@ class Run:
 
     def _require_learning(self, step: Step) -> None:
         """A rate that is too high can wreck a model without any number ceasing to be finite."""
-        if (
-            step.number == self.trainer.schedule.steps
-            and (ratio := self._probe(self.trainer.average) / max(self._untrained_loss, 1e-12))
-            > _DIVERGED_RATIO
-        ):
+        is_trial = step.number < _FEWEST_JUDGED_STEPS and self.config.request.learning_rate is None
+        if step.number < self.trainer.schedule.steps or is_trial:
+            return
+        if (ratio := self._probe(self.trainer.average) / max(self._untrained_loss, 1e-12)) > _DIVERGED_RATIO:
             self.folder.model.unlink(missing_ok=True)  # An earlier checkpoint would pass for unfinished.
             raise DivergedError(
                 f"Training diverged: its loss ended {ratio:,.1f} times as high as an untrained model's. "

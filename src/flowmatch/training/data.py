@@ -47,7 +47,7 @@ def open_training_data(
         ):
             raise UserError(
                 f"{option('from_model')} keeps its model's shape, {fixed_shape}, "
-                f"which must be that of the images."
+                "and only the network compact can change its size."
             )
         channels, size = fixed_shape[0], (fixed_shape[1], fixed_shape[2])
 

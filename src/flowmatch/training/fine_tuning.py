@@ -9,6 +9,8 @@ from flowmatch.conditioning import Conditioning
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.randomness import seeded_torch, stream
 from flowmatch.data import ImageSet
+from flowmatch.data.sizes import Size
+from flowmatch.flow import Flow
 from flowmatch.models import Model
 from flowmatch.models.model import load_weights
 from flowmatch.training.request import Request
@@ -39,6 +41,21 @@ def inherit(network: nn.Module, conditioning: Conditioning, parent: Model) -> No
         f"The network of {source} does not look up its classes in an nn.Embedding, so they cannot change. "
         f"Give data with the same classes, or add {option('classes', False)}."
     )
+
+
+def grown(parent: Model, size: Size) -> Model:
+    """The parent at another size, if its network can follow; or else as it is."""
+    if len(parent.shape) != 3 or size == parent.shape[1:]:
+        return parent
+    card, old = parent.card.updated({"shape": (parent.shape[0], *size)}), parent.state_shape
+    new = card.codec.state_shape(card.shape)
+    weights = card.architecture.resized(parent.flow.network.state_dict(), old, new) if all(new) else None
+    if weights is None:
+        return parent
+    with seeded_torch(stream(0, "grown"), torch.device("cpu")):
+        network = card.architecture.build(new, card.conditioning.embedding)
+    network.load_state_dict(weights)
+    return Model.of(Flow(network, card.parameterization), card.updated({"codec": parent.card.codec}))
 
 
 def table_size(model: Model) -> int:

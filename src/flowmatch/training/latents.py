@@ -23,6 +23,10 @@ _ENCODING_SHARE = 0.25
 """Encoding stops at this share of the minutes, and the images that are left are not trained on."""
 
 
+def latent_batch_size(device: torch.device) -> int:
+    return 32 if device.type == "cpu" else 128
+
+
 @dataclass(frozen=True)
 class AutoencoderChoice:
     request: Request
@@ -86,21 +90,18 @@ class AutoencoderChoice:
             )
 
         def afforded() -> int:
-            deadline = started + _ENCODING_SHARE * (self.request.seconds or float("inf"))
-            return len(
-                encode(
-                    images, autoencoder, mirror, views_wanted(images, mirror), self.observe, deadline
-                ).train
-            )
+            wanted, request = views_wanted(images, mirror), self.request
+            if request.seconds is None:
+                return min(
+                    wanted, (request.steps or wanted) * (request.batch_size or latent_batch_size(self.device))
+                )
+            deadline = started + _ENCODING_SHARE * request.seconds
+            return len(encode(images, autoencoder, mirror, wanted, self.observe, deadline).train)
 
-        latents = encode(
-            images,
-            autoencoder,
-            mirror,
-            views or group.from_leader(afforded),
-            ignore if views is None else self.observe,
-        )
-        if len(latents.train) < len(images.train):
+        quiet = views is None and self.request.seconds is not None  # The leader has just encoded them.
+        count = views or group.from_leader(afforded)
+        latents = encode(images, autoencoder, mirror, count, ignore if quiet else self.observe)
+        if self.request.seconds and len(latents.train) < len(images.train):
             self.observe(
                 Notice(
                     f"There was time to encode {len(latents.train):,} of the {len(images.train):,} images. "

@@ -20,6 +20,7 @@ from flowmatch.nets import Architecture, Custom
 from flowmatch.nets.compact import Compact
 from flowmatch.nets.families import ladder, preset, sized
 from flowmatch.runtime.devices import pick_precision
+from flowmatch.training.latents import latent_batch_size
 from flowmatch.training.plan import Hyperparameters, Plan
 from flowmatch.training.recipes import RECIPES
 from flowmatch.training.setup import TrainingSetup
@@ -94,7 +95,7 @@ def _plan(setup: TrainingSetup, architecture: Architecture, steps: int, batch_si
 def _usual_batch_size(setup: TrainingSetup) -> int:
     """Enough pixels to outweigh a step's fixed cost."""
     if setup.latents:
-        return 32 if setup.device.type == "cpu" else 128
+        return latent_batch_size(setup.device)
     pixels, most = (96_000, 128) if setup.device.type == "cpu" else (768_000, 256)
     return min(max(8 * round(pixels / math.prod(setup.data.shape[1:]) / 8), 8), most)
 
