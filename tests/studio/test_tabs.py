@@ -263,7 +263,7 @@ def test_a_dropped_folder_trains_stops_resumes_and_is_then_used(page, home, tmp_
         session.send(
             "Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 9, "y": box["y"] + 9, "data": drag}
         )
-    expect(tab.panel.locator(".drop-status")).to_have_text("Ready: my shades (243 files)")
+    expect(tab.panel.locator(".drop-status")).to_have_text("Ready: my shades (244 files)")
     tab.panel.get_by_label("Minutes").fill("0.5")
     tab.button("Train").click()
     expect(tab.status).to_contain_text("Training: ")
