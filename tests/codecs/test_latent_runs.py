@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from importlib.resources import files
 
 import numpy as np
@@ -15,6 +16,7 @@ from flowmatch.codecs.autoencoders import open_autoencoder
 from flowmatch.codecs.student import Student
 from flowmatch.core.events import ignore
 from flowmatch.data import open_data
+from flowmatch.evaluation.copying import CopyFinder
 from flowmatch.training.encoding import Views, encode, views_wanted
 
 BRIEF = {"steps": 12, "batch_size": 4, "parameters": "100k", "previews": False, "report": False}
@@ -75,7 +77,7 @@ def test_each_view_is_encoded_by_itself_and_a_torn_cache_is_mended(photos, tmp_p
     count = len(images.train)
     assert views_wanted(images, mirror=True) == 32 * count
     encode(images, autoencoder, True, count, ignore)
-    cached = max(tmp_path.glob("latents/*.f16"), key=lambda path: path.stat().st_size)
+    cached = max(tmp_path.glob("**/*.f16"), key=lambda path: path.stat().st_size)
     cached.write_bytes(cached.read_bytes()[:-100])
 
     latents = encode(images, autoencoder, True, 3 * count, ignore).train
@@ -90,6 +92,39 @@ def test_encoding_stops_at_its_deadline(photos, tmp_path, monkeypatch):
     monkeypatch.setenv("FLOWMATCH_CACHE", str(tmp_path))
     images, autoencoder = open_data(photos, size=32), open_autoencoder("bundled", torch.device("cpu"))
     assert len(encode(images, autoencoder, False, 500, ignore, deadline=0).train) == 16
+
+
+def test_latents_go_when_their_images_do(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLOWMATCH_CACHE", str(cache := tmp_path / "cache"))
+    fm.train(torch.rand(4, 3, 32, 32) * 2 - 1, tmp_path / "tensor", **SMALL)
+    assert not list(cache.glob("**/*.f16"))
+    fm.train(photos := write_photos(tmp_path / "photos", count=2), tmp_path / "run", **SMALL)
+    assert list(cache.glob("**/*.f16"))
+    (photos / "red/0.jpg").unlink()
+    open_data(photos, size=32)
+    assert not list(cache.glob("**/*.f16"))
+
+
+def test_a_slow_start_does_not_cut_the_encoding_short(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLOWMATCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("flowmatch.training.planning.seconds_per_step", lambda *_: 1.0)
+    options = SMALL | {"steps": None, "minutes": 10, "started": time.monotonic() - 400}
+    with pytest.raises(Stop):
+        fm.train(photos, tmp_path / "run", **options | {"observe": stop_at(1)})
+    assert json.loads((tmp_path / "run/config.json").read_text())["views"] > 500
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_copy_of_a_crop_that_was_trained_on_is_found(mirror):
+    coarse = torch.randn(60, 3, 10, 10, generator=torch.Generator().manual_seed(0))
+    pictures = torch.nn.functional.interpolate(coarse, 32, mode="bicubic").tanh()
+    images = open_data(pictures[:40])
+    views, rows = Views(images.train, mirror), np.arange(len(images.train))
+    finder = CopyFinder(images.train, rows, images.test, mirror, views.crops(400))
+    matches = finder.match([views.images(np.arange(300, 400))])
+    assert all(map(finder.is_copy, matches))
+    assert [match.row for match in matches] == views.rows(np.arange(300, 400)).tolist()
+    assert not any(map(finder.is_copy, finder.match([pictures[40:]])))
 
 
 def test_guidance_steers_away_from_the_weaker_self_even_without_classes(photos, tmp_path):
@@ -134,6 +169,7 @@ def test_a_fine_tune_keeps_its_parents_latents(photos, run, tmp_path):
     options = {"steps": 3, "batch_size": 4, "report": False, "from_model": run}
     child = fm.load(fm.train(photos, tmp_path / "child", **options).model)
     assert child.card.codec.model_dump() == fm.load(run).card.codec.model_dump()
+    torch.testing.assert_close(child.flow.weak.state_dict(), fm.load(run).flow.weak.state_dict())
     assert is_red(fm.sample(child, "red", count=4)).all()
     assert fm.load(fm.train(photos, tmp_path / "grown", **options, size=64).model).state_shape == (32, 8, 8)
     with pytest.raises(fm.UserError, match="works on latents"):

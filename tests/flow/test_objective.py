@@ -198,5 +198,14 @@ def test_a_bad_choice_is_named_with_what_would_work(options, message):
         fm.Denoising(**options)
 
 
+def test_your_own_weighting_takes_numbers_as_the_built_in_ones_do():
+    own = "flowmatch.flow.weightings:power"
+    assert fm.Denoising(f"{own}:3").weighting(torch.tensor(0.5)) == 8
+    with pytest.raises(fm.UserError, match=f"as {own}:P"):
+        fm.Denoising(f"{own}:1,2")
+    with pytest.raises(fm.UserError, match=r"package.module:name\[:NUMBERS"):
+        fm.Denoising("mine")
+
+
 def test_a_weighting_can_be_imported():
     assert fm.Denoising("torch:exp").weighting is torch.exp

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -16,9 +17,12 @@ import flowmatch as fm
 from flowmatch.cli import main
 from flowmatch.core.events import ignore
 from flowmatch.outputs.tables import Table, csv_text
+from flowmatch.studies.cells import Cell
 from flowmatch.studies.design import read_design
+from flowmatch.studies.exhibits import _shown, ranking
 from flowmatch.studies.preparing import prepare
-from flowmatch.studies.results import Estimate
+from flowmatch.studies.recommending import recommend
+from flowmatch.studies.results import Estimate, Results
 
 STUDY = """
 title = "<i>Bars</i>"
@@ -181,6 +185,45 @@ def test_a_study_killed_midway_leaves_no_worker_and_finishes_with_the_same_numbe
 
     assert 0 < fm.study(study, tmp_path / "killed").reused < 4
     assert rows_of(tmp_path / "killed") == rows_of(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("mean", "margin", "shown"),
+    [
+        (12.3456, 0.5234, "12.35 ± 0.52"),
+        (1234.5, 231.0, "1230 ± 230"),
+        (0.01234, 0.00099, "0.01234 ± 0.00099"),
+    ],
+)
+def test_a_mean_is_rounded_to_its_interval(mean, margin, shown):
+    assert _shown(Estimate(mean, margin, 3), ".2f") == shown
+
+
+@pytest.mark.parametrize(
+    ("metric", "best"), [("psnr", "sharp"), ("fid", "varied"), ("recall-dinov2", "varied")]
+)
+def test_a_study_ranks_and_recommends_by_the_metric_asked_for(metric, best, bars_file, tmp_path, monkeypatch):
+    (tmp_path / "s.toml").write_text(
+        f"[base]\ndata = '{bars_file}'\nsteps = 1\n[variants]\nusual = {{}}\n"
+        "sharp = { weighting = 'noise' }\nvaried = { weighting = 'clean' }\n"
+    )
+    design = read_design(tmp_path / "s.toml", "quick")
+    prepared = prepare(design, "study", tmp_path, torch.device("cpu"), ignore)
+    scores = {"usual": (20, 50, 0.3), "sharp": (21, 60, 0.2), "varied": (19, 40, 0.4)}
+
+    def measured(cell):
+        psnr, fid, recall = scores[cell.point[0]]
+        return {"psnr": {"test": {"0.1": psnr}}, "fid": fid, "recall-dinov2": recall}
+
+    monkeypatch.setattr(Cell, "scores", measured)
+    design = design.updated({"evaluate": design.evaluate.updated({"metrics": ["psnr", metric]})})
+    results = Results(design, [cell for each in prepared for cell in each.cells])
+    assert [row[0] for row in ranking(results).rows][:2] == [best, "usual"]
+    assert ("PSNR disagrees: it puts 'sharp' first" in ranking(results).caption) == (metric != "psnr")
+    timed = [
+        replace(each, asked=each.asked.model_copy(update={"minutes": 1, "steps": None})) for each in prepared
+    ]
+    assert f"'{best}' beat 'usual'" in recommend(results, timed, 5).evidence
 
 
 def test_a_search_pins_its_budget_and_recommends_a_command_that_trains_its_winner(

@@ -29,6 +29,7 @@ class Latents(Settings):
         """A copy that can encode and decode. Any other autoencoder than its own is refused."""
         if autoencoder.digest != self.digest:
             own = self.source or "the one that it was trained with"
+            own += f", in the version whose digest begins {self.digest[:12]}"
             raise UserError(
                 f"This model learned the latents of another autoencoder. Give {option('autoencoder')} {own}."
             )

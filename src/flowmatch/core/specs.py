@@ -19,19 +19,19 @@ def build(kind: str, spec: str, table: Mapping[str, Callable[..., T]]) -> T:
     name, _, arguments = spec.partition(":")
     if name not in table:
         raise unknown(kind, spec, [_usage(*row) for row in table.items()])
-    try:
-        numbers = [float(argument) for argument in arguments.split(",")] if arguments else []
-        inspect.signature(table[name]).bind(*numbers)
-        if not all(map(math.isfinite, numbers)):
-            raise ValueError
-    except (TypeError, ValueError):
-        raise UserError(f"Write the {kind} {spec!r} as {_usage(name, table[name])}.") from None
-    return table[name](*numbers)
+    return _called(kind, spec, name, table[name], arguments)
 
 
 def build_or_import(kind: str, spec: str, table: Mapping[str, Callable[..., T]]) -> T:
     """As `build`, but `spec` may name the user's own function. Never give this text from a file."""
-    return import_function(kind, spec) if is_import_path(spec, table) else build(kind, spec, table)
+    path, _, numbers = spec.rpartition(":")
+    if is_import_path(spec, table):
+        return import_function(kind, spec)
+    if is_import_path(path, table):
+        return _called(kind, spec, path, import_function(kind, path), numbers)
+    if spec.partition(":")[0] not in table:
+        raise unknown(kind, spec, [*(_usage(*row) for row in table.items()), "package.module:name[:NUMBERS]"])
+    return build(kind, spec, table)
 
 
 def is_import_path(spec: str, built_in: Mapping[str, object]) -> bool:
@@ -53,6 +53,17 @@ def positive(name: str, value: float) -> float:
     if not 0 < value < math.inf:
         raise UserError(f"{name} must be above 0, not {value:g}.")
     return value
+
+
+def _called(kind: str, spec: str, name: str, row: Callable[..., T], arguments: str) -> T:
+    try:
+        numbers = [float(argument) for argument in arguments.split(",")] if arguments else []
+        inspect.signature(row).bind(*numbers)
+        if not all(map(math.isfinite, numbers)):
+            raise ValueError
+    except (TypeError, ValueError):
+        raise UserError(f"Write the {kind} {spec!r} as {_usage(name, row)}.") from None
+    return row(*numbers)
 
 
 def _usage(name: str, row: Callable[..., object]) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +34,12 @@ class Split:
     def order(self) -> np.ndarray:
         """A fixed shuffle of its indices."""
         return stream(0, "spread").permutation(len(self))
+
+    @property
+    def cache_folder(self) -> Path | None:
+        """Where its pixels lie on disk, if they outlast the process."""
+        mapped = self.pixels.base
+        return Path(mapped.filename).parent if isinstance(mapped, np.memmap) and mapped.filename else None
 
     def spread(self, count: int) -> np.ndarray:
         """The indices of a fixed random choice of up to `count`: the first images may all share a class."""

@@ -64,19 +64,16 @@ def search(
     """
     conditioning, slow, usual = model.conditioning, model.card.architecture.is_slow, model.sampler
     contested = moves or len({*map(conditioning.canonical, prompts)}) > 1
-    if (
-        contested
-    ):  # Prompts that share an image need more guidance, and Euler's steps overshoot least under it.
-        usual = usual.updated(
-            {"solver": "euler", "guidance": max(2 * usual.guidance, 6) if conditioning.can_guide else None}
-        )
-    count = (4 if slow or model.card.codec.is_latent else 16) if options.count is None else options.count
-    tries = (
-        (8 if contested and not (slow or model.card.codec.is_latent) else 1)
-        if options.tries is None
-        else options.tries
-    )
+    # Prompts that share an image need more guidance, and Euler's steps overshoot least under it.
+    if contested:
+        guidance = max(2 * usual.guidance, 6) if conditioning.can_guide else None
+        usual = usual.updated({"solver": "euler", "guidance": guidance})
+    slow = slow or model.card.codec.is_latent
+    count = (4 if slow else 16) if options.count is None else options.count
+    tries = (8 if contested and not slow else 1) if options.tries is None else options.tries
     generation = Generation.asked(model, prompts, count, options, technique, usual)
+    # Guidance from a weaker self improves a picture, but does not press its prompt on it.
+    generation = replace(generation, contrasts=contested and conditioning.can_guide)
     if count > (most := MAX_VALUES // math.prod(model.shape)):
         raise UserError(
             f"Ranking holds all candidates at once, so {option('count')} can be at most {most:,}."

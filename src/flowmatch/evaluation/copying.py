@@ -80,9 +80,18 @@ class CopyFinder:
     near-identical frames would defeat. Here a burst counts as one picture.
     """
 
-    def __init__(self, training: Split, rows: np.ndarray, held_out: Split, mirror: bool) -> None:
+    def __init__(
+        self,
+        training: Split,
+        rows: np.ndarray,
+        held_out: Split,
+        mirror: bool,
+        crops: Iterable[tuple[np.ndarray, Tensor]] = (),
+    ) -> None:
+        """`rows` are sorted. `crops` are batches of cropped views, each with those of the `rows` that it shows."""
         self._training, self._rows, self._mirror = training, rows, mirror
         self._thumbnails = torch.cat([_thumbnails(batch).half() for batch in _in_batches(training, rows)])
+        self._crops = [(torch.from_numpy(rows.searchsorted(of)), _thumbnails(images)) for of, images in crops]
         some = self._thumbnails[:: max(1, len(rows) // 1000)].float()
         typical_distance = float((2 * some.var(0, correction=0).mean()).sqrt())
         self._radii = [share * max(typical_distance, _LEAST_TYPICAL_DISTANCE) for share in _BURST_RADII]
@@ -108,10 +117,10 @@ class CopyFinder:
         return image.flip(-1) if match.mirrored else image
 
     def _match(self, queries: Tensor) -> Iterable[Match]:
-        distances = self._distances(queries)
+        distances = self._to_any_view(queries)
         mirrored = torch.zeros(len(queries), dtype=torch.bool)
         if self._mirror:
-            reflected = self._distances(queries.flip(-1))
+            reflected = self._to_any_view(queries.flip(-1))
             mirrored = reflected.amin(1) < distances.amin(1)
             distances = torch.where(mirrored[:, None], reflected, distances)
         closest, found = distances.min(1)
@@ -127,6 +136,13 @@ class CopyFinder:
             others = others.maximum(torch.where(is_burst, past_burst, in_crowd))
         ratios = closest / others
         return map(Match, self._rows[found.numpy()].tolist(), mirrored.tolist(), ratios.tolist())
+
+    def _to_any_view(self, queries: Tensor) -> Tensor:
+        distances = self._distances(queries)
+        for owners, crops in self._crops:
+            to_crops = _rms_distances(queries, crops)
+            distances.scatter_reduce_(1, owners.expand_as(to_crops), to_crops, "amin")
+        return distances
 
     def _distances(self, queries: Tensor) -> Tensor:
         return torch.cat([_rms_distances(queries, part.float()) for part in self._thumbnails.split(2048)], 1)

@@ -39,6 +39,7 @@ FEATURE_METRICS: dict[str, tuple[str, Callable[[np.ndarray, np.ndarray], float]]
     "precision-dinov2": ("dinov2", distances.share_covered),
     "recall-dinov2": ("dinov2", lambda samples, reference: distances.share_covered(reference, samples)),
 }
+DISTANCES = ("fid", "kid", "fd-dinov2")
 DINOV2_METRICS = tuple(name for name in FEATURE_METRICS if "dinov2" in name)
 DENOISING_METRICS = ("psnr", "excess")
 SAMPLE_METRICS = (*FEATURE_METRICS, "residual")

@@ -19,6 +19,8 @@ from flowmatch.sampling.engine import Engine, Technique, from_noise
 from flowmatch.sampling.fitted import Fitted
 from flowmatch.sampling.sampler import Sampler
 
+_TRACED_LATENT_STEPS = 4  # Decoding a step costs more than taking it.
+
 
 class Frame(NamedTuple):
     """The pictures of the samples `rows` after `step` steps, and the guided field's evaluations so far."""
@@ -45,6 +47,8 @@ class Generation:
     fitted: Fitted | None = None
     """Takes the place of the sampler's solver and grid."""
     group: ProcessGroup = ALONE
+    contrasts: bool = False
+    """Whether guidance steers away from no condition, even if the model has a weaker self."""
     first: int = 0
     """The number of the first sample, for going on where an earlier call stopped."""
 
@@ -90,7 +94,7 @@ class Generation:
 
     @property
     def autoguided(self) -> bool:
-        return self.model.card.autoguided and self.negative is None
+        return self.model.card.autoguided and self.negative is None and not self.contrasts
 
     @property
     def rows_per_batch(self) -> int:
@@ -109,9 +113,10 @@ class Generation:
         return self.prompts[row % len(self.prompts)]
 
     def frames(self, observe: Observer = ignore, traced: int = 0) -> Iterator[Frame]:
-        """Each batch's frame at t = 1, with its samples; and every step's, for the first `traced` rows."""
+        """Each batch's frame at t = 1, with its samples; and earlier ones, of the first `traced` rows."""
         keep_freed_memory()
         model, codec = self.model, self.model.card.codec
+        stride = -(-self.sampler.steps // _TRACED_LATENT_STEPS) if codec.is_latent else 1
 
         def frames_of(rows: range) -> Iterator[Frame]:
             x0 = model.noise(self.seed, rows) if self.noise is None else self.noise[rows]
@@ -127,11 +132,14 @@ class Generation:
             )
             states = self.technique(engine, tuple(map(self.prompt, rows)), x0.to(model.device))
             for step, (x, t, estimate) in enumerate(states, 1):
-                if t == 1 or rows.start < traced:
-                    x = codec.decode(codec.clip(x) if t == 1 else x)
-                    estimate = codec.decode(estimate) if rows.start < traced else x
+                shown = None if codec.is_latent else x
+                if t == 1:
+                    shown = x = codec.decode(codec.clip(x))
+                    estimate = x if codec.is_latent else estimate
                     yield Frame(rows, step, State(x.cpu(), t, estimate.cpu()), engine.evaluations)
-                shown = None if codec.is_latent and t < 1 and rows.start >= traced else x
+                elif rows.start < traced and step % stride == 0:
+                    x, estimate = (codec.decode(each[: traced - rows.start]) for each in (x, estimate))
+                    yield Frame(rows, step, State(x.cpu(), t, estimate.cpu()), engine.evaluations)
                 observe(
                     Progress("Sampling", rows.start + int(len(rows) * t), self.count, f"t = {t:.2f}", shown)
                 )

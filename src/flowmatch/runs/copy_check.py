@@ -14,6 +14,7 @@ from flowmatch.models import Model
 from flowmatch.models.generation import Generation
 from flowmatch.sampling.sampler import Sampler
 from flowmatch.training.batches import rows_at
+from flowmatch.training.encoding import Views
 from flowmatch.training.plan import Hyperparameters
 from flowmatch.training.workload import (
     PREVIEW_SAMPLER,
@@ -53,10 +54,16 @@ def seen_rows(data: ImageSet, recipe: Hyperparameters) -> np.ndarray:
     return rows_at(len(data.train), recipe.seed, 0, min(len(data.train), recipe.steps * recipe.batch_size))
 
 
-def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> CopyCheck:
-    """Look at each class at least once, and then more closely at those that came nearest to copying."""
+def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters, views: int = 0) -> CopyCheck:
+    """Look at each class at least once, and then more closely at those that came nearest to copying.
+
+    A latent model was trained on so many `views`, of which some may be crops.
+    """
     workload = Workload(recipe.steps, recipe.batch_size, len(model.prompts), model.card.codec.is_latent)
-    finder = CopyFinder(data.train, np.sort(seen_rows(data, recipe)), data.test, recipe.mirror)
+    rows = np.arange(len(data.train)) if views else np.sort(seen_rows(data, recipe))
+    finder = CopyFinder(
+        data.train, rows, data.test, recipe.mirror, Views(data.train, recipe.mirror).crops(views)
+    )
 
     ratios: list[tuple[Condition, float]] = []
     other_copies: list[Checked] = []
@@ -66,8 +73,8 @@ def check_copying(model: Model, data: ImageSet, recipe: Hyperparameters) -> Copy
         prompts: Sequence[Condition], count: int, sampler: Sampler, seed: int, kept: int = 0
     ) -> Iterator[Checked]:
         generation = Generation(model, prompts, count, sampler, seed)
-        for rows, _, state, _ in generation.frames():
-            for row, match, image in zip(rows, finder.match([state.x]), state.x, strict=True):
+        for batch, _, state, _ in generation.frames():
+            for row, match, image in zip(batch, finder.match([state.x]), state.x, strict=True):
                 prompt = generation.prompt(row)
                 ratios.append((prompt, match.ratio))
                 if prompt in by_class and len(by_class[prompt]) < kept:

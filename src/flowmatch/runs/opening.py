@@ -82,7 +82,7 @@ def open_run(options: Train, group: ProcessGroup) -> Run:
             observe(Notice(change))
 
     record = DataRecord.of(images, layout.fit if layout else request.fit or "crop")
-    latents = choice.encode(images, stored.views if stored else None, started, group)
+    latents = choice.encode(images, stored.views if stored else None, group)
     if latents:
         request, objective = _asked(options, rules, on_latents=True)
         images = images.limited(min(len(latents[1].train), len(images.train)))

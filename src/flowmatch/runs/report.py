@@ -39,7 +39,7 @@ def write_report(
     observe(Notice("Writing the report."))
     recipe, sampling = config.plan.recipe, None
     if model.card.role.can_sample:
-        check = check_copying(model, data, recipe)
+        check = check_copying(model, data, recipe, config.views)
         sampling, verdict = _sampling(check, data), check.verdict
         preview = folder.preview(recipe.steps)
         cleared = preview.exists() and verdict.previews_are_new and not verdict.copying

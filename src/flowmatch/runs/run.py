@@ -52,6 +52,11 @@ class Run:
     def __post_init__(self) -> None:
         untrained = Flow(_ZeroNetwork(), self.config.plan.parameterization).eval()
         self._untrained_loss = max(map(self._probe, (self.trainer.average, untrained)))
+        parent = self.setup.parent
+        training = parent.card.training if parent else None
+        if parent and training and training.fingerprint == self.config.data.fingerprint:
+            # A run that only goes on would soon be too like its own snapshot to be guided by it.
+            self._weak = parent.flow.to(self.trainer.device).weak
 
     @property
     def seconds(self) -> float:
@@ -135,7 +140,7 @@ class Run:
             )
 
     def _keep_weak(self, step: Step) -> None:
-        if step.number == self.config.plan.recipe.weak_step:
+        if step.number == self.config.plan.recipe.weak_step and self._weak is None:
             self._weak = copy.deepcopy(self.trainer.average.network)
 
     def _keep_stage(self, step: Step) -> None:
@@ -169,16 +174,16 @@ class Run:
 
     def _description(self) -> str:
         data, plan, trainer = self.config.data, self.config.plan, self.trainer
-        (channels, height, width), recipe = data.shape, plan.recipe
+        (channels, height, width), recipe, count = data.shape, plan.recipe, len(self.setup.data.train)
         kind = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
         space = ", on an autoencoder's latents" * self.setup.codec.is_latent
         begin = f"Resuming at step {trainer.step:,}" if trainer.step else "Training"
         return (
-            f"{begin} on {data.train:,} {kind} {height}x{width} images "
+            f"{begin} on {count:,} {kind} {height}x{width} images "
             f"in {len(data.classes) or 'no'} classes, with {data.test:,} held out.\n"
             f"Network: {plan.architecture.summary}; {parameter_count(trainer.flow):,} parameters{space}.\n"
             f"Plan: {recipe.steps:,} steps of {recipe.batch_size} images "
-            f"({recipe.steps * recipe.batch_size / data.train:,.1f} epochs), "
+            f"({recipe.steps * recipe.batch_size / count:,.1f} epochs), "
             f"in {trainer.flow.precision} on {trainer.device}"
             + (f" and {trainer.group.size - 1} more" if trainer.group.size > 1 else "")
             + (f", in {trainer.passes} passes a step." if trainer.passes > 1 else ".")

@@ -1,5 +1,6 @@
 """The paper's kinds of table and figure, for any study. Each has a name that is safe for a file."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
@@ -11,6 +12,7 @@ from flowmatch.outputs.tables import Table
 from flowmatch.studies.design import Point
 from flowmatch.studies.results import Estimate, Measure, Results, name_of
 
+_MOST_PLACES = 8
 _TITLES = {
     "psnr": "PSNR in dB (higher is better)",
     "excess": "Squared distance from the exact posterior mean, in posterior variances (lower is better)",
@@ -51,16 +53,24 @@ def tables(results: Results) -> Iterator[tuple[str, Table]]:
 
 def ranking(results: Results) -> Table:
     measure = results.ranked_by
-    rows = []
+    is_psnr, rows = measure == results.mean_psnr, []
+    style = ".2f" if is_psnr else ".4g"
     for point, estimate in results.ranking():
         gap = results.difference(point, measure)
         finding = gap.finding if gap else "the reference" if point == results.reference(point) else ""
         rows.append(
-            [*map(str, point), _shown(estimate, ".2f"), str(estimate.seeds), _shown(gap, "+.2f"), finding]
+            [
+                *map(str, point),
+                _shown(estimate, style),
+                str(estimate.seeds),
+                _shown(gap, "+" + style),
+                finding,
+            ]
         )
-    header = [*results.axes, "PSNR", "seeds", "difference", "finding"]
+    header = [*results.axes, "PSNR" if is_psnr else measure.metric, "seeds", "difference", "finding"]
+    by = f"{measure.split} PSNR in dB, averaged over the times" if is_psnr else _TITLES[measure.metric]
     return Table(
-        f"Ranking by {measure.split} PSNR in dB, averaged over the times", header, rows, len(results.axes)
+        _caption(f"Ranking by {by}", results) + results.disagreement, header, rows, len(results.axes)
     )
 
 
@@ -117,11 +127,28 @@ def _table(
         if any(estimates) or look_up == results.value:
             rows.append([*map(str, point), *(_shown(each, style) or absent for each in estimates)])
     header = [*results.axes, *(f"t = {measure.t}" if measure.t else measure.metric for measure in measures)]
-    return Table(caption, header, rows, len(results.axes))
+    return Table(_caption(caption, results), header, rows, len(results.axes))
+
+
+def _caption(title: str, results: Results) -> str:
+    seeds = results.design.seeds
+    return (
+        f"{title}. Means over {seeds} seeds, ± a 95% Student interval."
+        if seeds > 1
+        else f"{title}. One seed."
+    )
 
 
 def _shown(estimate: Estimate | None, style: str) -> str:
+    """An interval keeps two digits, and its mean stops at the same place. `style` is for a mean without one."""
     if estimate is None:
         return ""
-    margin = "" if estimate.margin is None else f" ± {estimate.margin:{style.removeprefix('+')}}"
-    return f"{estimate.mean:{style}}{margin}"
+    if not estimate.margin:
+        return f"{estimate.mean:{style}}" + " ± 0" * (estimate.margin is not None)
+    places = min(1 - math.floor(math.log10(estimate.margin)), _MOST_PLACES)
+    mean, margin, style = (
+        round(estimate.mean, places),
+        round(estimate.margin, places),
+        f"{'+' * ('+' in style)}.{max(places, 0)}f",
+    )
+    return f"{mean:{style}} ± {margin:{style.removeprefix('+')}}"

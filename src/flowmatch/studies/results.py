@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from scipy.stats import t as student
 
-from flowmatch.evaluation.scoring import DENOISING_METRICS, SAMPLE_METRICS
+from flowmatch.evaluation.scoring import DENOISING_METRICS, DISTANCES, FEATURE_METRICS, SAMPLE_METRICS
 from flowmatch.studies.cells import Cell
 from flowmatch.studies.design import Design, Point
 
@@ -23,6 +23,11 @@ class Measure(NamedTuple):
     metric: str
     split: str | None = None
     t: str | None = None
+
+    @property
+    def sign(self) -> int:
+        """1 if higher is better, and -1 if lower is."""
+        return -1 if self.metric in DISTANCES else 1
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,11 @@ class Results:
     def __init__(self, design: Design, cells: Sequence[Cell]) -> None:
         self.design = design
         self.axes = list(design.all_axes)
-        self.ranked_by = Measure("psnr", design.evaluate.splits[0], "mean")
+        self.mean_psnr = Measure("psnr", design.evaluate.splits[0], "mean")
+        # The command line's metrics follow the file's, so the last is the one that was asked for.
+        of_samples = [name for name in design.evaluate.metrics if name in FEATURE_METRICS]
+        asked = [name for name in of_samples if name in DISTANCES] or of_samples
+        self.ranked_by = Measure(asked[-1]) if asked else self.mean_psnr
         self.cells = [(cell, scores) for cell in cells if (scores := cell.scores()) is not None]
         finished = {id(cell) for cell, _ in self.cells}
         self.unfinished = [cell for cell in cells if id(cell) not in finished]
@@ -84,20 +93,29 @@ class Results:
         paired = Estimate.of(ours[seed] - theirs[seed] for seed in ours if seed in theirs)
         return None if point == self.reference(point) else paired
 
-    def ranking(self) -> list[tuple[Point, Estimate]]:
-        """By mean PSNR over the times: unlike losses, it has one scale for all settings.
+    def ranking(self, measure: Measure | None = None) -> list[tuple[Point, Estimate]]:
+        """By default by a feature metric, or else mean PSNR. Unlike losses, each has one scale for all.
 
         Settings are ranked only against those on the same images, and those with a diverged seed come last.
         """
-        scored = [
-            (point, estimate) for point in self.points if (estimate := self.value(point, self.ranked_by))
-        ]
+        by = measure or self.ranked_by
+        scored = [(point, estimate) for point in self.points if (estimate := self.value(point, by))]
         images = {
             point: [level for axis, level in zip(self.axes, point, strict=True) if axis in _IMAGE_AXES]
             for point in self.points
         }
         order = {each: place for place, each in enumerate(dict.fromkeys(map(tuple, images.values())))}
-        return sorted(scored, key=lambda pair: (order[tuple(images[pair[0]])], -pair[1].seeds, -pair[1].mean))
+        return sorted(
+            scored, key=lambda pair: (order[tuple(images[pair[0]])], -pair[1].seeds, -by.sign * pair[1].mean)
+        )
+
+    @property
+    def disagreement(self) -> str:
+        """A sentence, if PSNR would put another setting first."""
+        ours, by_psnr = self.ranking(), self.ranking(self.mean_psnr)
+        if not (ours and by_psnr) or ours[0][0] == by_psnr[0][0]:
+            return ""
+        return f" PSNR disagrees: it puts '{name_of(by_psnr[0][0])}' first."
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each cell, split and time. Metrics of samples repeat over a cell's rows."""

@@ -6,8 +6,11 @@ by itself. The views form one endless sequence, of which a run takes as many as 
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 from filelock import FileLock
@@ -19,7 +22,7 @@ from flowmatch.codecs.autoencoders import Autoencoder
 from flowmatch.core.events import Observer, Progress
 from flowmatch.core.randomness import stream
 from flowmatch.data import ImageSet, Split
-from flowmatch.data.cache import cache_key, cache_root
+from flowmatch.data.cache import cache_key
 
 _CHUNK = 16  # Always encoded together, so that their values do not depend on how many others were.
 _ENOUGH_VIEWS, _MOST_VIEWS_EACH = 4000, 32
@@ -48,6 +51,12 @@ class Views:
                 images[index] = images[index].flip(-1)
         return images
 
+    def crops(self, count: int) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Batches of the cropped views among the first `count`, each with the rows that they show."""
+        for start in range((1 + self.mirror) * len(self.split), count, _CHUNK):
+            views = np.arange(start, min(start + _CHUNK, count))
+            yield self.rows(views), self.images(views)
+
 
 def views_wanted(images: ImageSet, mirror: bool) -> int:
     """A small set gets crops too, or a network would learn its few latents by heart."""
@@ -66,9 +75,11 @@ def encode(
     """The latents of the first `count` training views, or fewer at the `deadline`, and of held-out ones."""
 
     def encoded(views: Views, wanted: int, until: float) -> Split:
-        key = [images.fingerprint, images.shape, views.split.rows.tolist(), views.mirror, autoencoder.digest]
+        key = cache_key([views.split.rows.tolist(), views.mirror, autoencoder.digest])
+        # Latents are pictures too, so they lie beside the decoded ones, and go when those do.
+        path = folder / f"latents-{key}.f16" if (folder := views.split.cache_folder) else None
         values = _cached(
-            cache_key(key), shape, wanted, lambda rows: autoencoder.encode(views.images(rows)), until, observe
+            path, shape, wanted, lambda rows: autoencoder.encode(views.images(rows)), until, observe
         )
         taken = np.arange(len(values))
         return Split(values, taken, views.split.labels[views.rows(taken)] if wanted else taken)
@@ -97,26 +108,30 @@ def measured_codec(latents: ImageSet, autoencoder: Autoencoder, source: str | No
 
 
 def _cached(
-    key: str,
+    path: Path | None,
     shape: tuple[int, ...],
     count: int,
     compute: Callable[[np.ndarray], Tensor],
     deadline: float,
     observe: Observer,
 ) -> np.ndarray:
-    """Rows (N, *shape) in float16, of which those that the cache lacks are computed and added to it."""
+    """Rows (N, *shape) in float16, of which those that the cache lacks are computed and added to it.
+
+    Without a `path`, they are kept in a file that has no name.
+    """
     if not count:
         return np.empty((0, *shape), np.float16)
-    path, chunk_bytes = cache_root() / "latents" / f"{key}.f16", 2 * _CHUNK * math.prod(shape)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")), path.open("ab") as file:
+    chunk_bytes = 2 * _CHUNK * math.prod(shape)
+    lock = FileLock(path.with_suffix(".lock")) if path else nullcontext()
+    with lock, path.open("a+b") if path else TemporaryFile() as file:
         done = file.tell() // chunk_bytes * _CHUNK
         file.truncate(done // _CHUNK * chunk_bytes)  # A kill may have left part of a chunk.
         while done < count and (not done or time.monotonic() < deadline):
             file.write(compute(np.arange(done, done + _CHUNK)).half().numpy().tobytes())
             done += _CHUNK
             observe(Progress("Encoding images", min(done, count), count))
-    return np.asarray(np.memmap(path, np.float16, "r", shape=(min(done, count), *shape)))
+        file.flush()
+        return np.asarray(np.memmap(file, np.float16, "r", shape=(min(done, count), *shape)))
 
 
 def _cropped(image: Tensor, random: np.random.Generator) -> Tensor:

@@ -55,7 +55,7 @@ def grown(parent: Model, size: Size) -> Model:
     with seeded_torch(stream(0, "grown"), torch.device("cpu")):
         network = card.architecture.build(new, card.conditioning.embedding)
     network.load_state_dict(weights)
-    return Model.of(Flow(network, card.parameterization), card.updated({"codec": parent.card.codec}))
+    return Model.of(Flow(network, card.parameterization), card)
 
 
 def table_size(model: Model) -> int:

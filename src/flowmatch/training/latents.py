@@ -1,5 +1,7 @@
 """Whether a run trains on latents, and on which autoencoder's."""
 
+import math
+import time
 from dataclasses import dataclass
 
 import torch
@@ -20,7 +22,7 @@ from flowmatch.training.request import Request
 
 LATENT_TIMES = "logit-normal:-0.5,1"
 _ENCODING_SHARE = 0.25
-"""Encoding stops at this share of the minutes, and the images that are left are not trained on."""
+"""Encoding stops after this share of the minutes, and the images that are left are not trained on."""
 
 
 def latent_batch_size(device: torch.device) -> int:
@@ -75,7 +77,7 @@ class AutoencoderChoice:
         return self.autoencoder.stride if self.autoencoder else BUNDLED_STRIDE if self.if_it_suits else None
 
     def encode(
-        self, images: ImageSet, views: int | None, started: float, group: ProcessGroup
+        self, images: ImageSet, views: int | None, group: ProcessGroup
     ) -> tuple[Latents, ImageSet] | None:
         """The codec and the latents of so many `views`, or of as many as suit; None for a run on pixels."""
         if not (self.autoencoder or (self.if_it_suits and are_large_photos(images, BUNDLED_STRIDE))):
@@ -83,24 +85,22 @@ class AutoencoderChoice:
         autoencoder, mirror = self.autoencoder or open_autoencoder(BUNDLED, self.device), self.request.mirror
         channels, height, width = images.shape
         if channels != 3 or height % autoencoder.stride or width % autoencoder.stride:
+            otherwise = f", or {option('autoencoder', 'none')}"
             raise UserError(
                 f"This autoencoder takes colour images whose sides {autoencoder.stride} divides, "
                 f"not {channels}x{height}x{width}. "
-                f"Give another {option('size')}, or {option('autoencoder', 'none')}."
+                f"Give another {option('size')}{'' if self.codec else otherwise}."
             )
 
-        def afforded() -> int:
-            wanted, request = views_wanted(images, mirror), self.request
-            if request.seconds is None:
-                return min(
-                    wanted, (request.steps or wanted) * (request.batch_size or latent_batch_size(self.device))
-                )
-            deadline = started + _ENCODING_SHARE * request.seconds
-            return len(encode(images, autoencoder, mirror, wanted, self.observe, deadline).train)
-
-        quiet = views is None and self.request.seconds is not None  # The leader has just encoded them.
-        count = views or group.from_leader(afforded)
-        latents = encode(images, autoencoder, mirror, count, ignore if quiet else self.observe)
+        request, deadline = self.request, math.inf
+        count = views or views_wanted(images, mirror)
+        if views is None and request.seconds:
+            deadline = time.monotonic() + _ENCODING_SHARE * request.seconds
+        elif views is None and request.steps:
+            count = min(count, request.steps * (request.batch_size or latent_batch_size(self.device)))
+        first = group.on_leader(lambda: encode(images, autoencoder, mirror, count, self.observe, deadline))
+        afforded = group.broadcast(len(first.train) if first else 0)
+        latents = first or encode(images, autoencoder, mirror, afforded, ignore)
         if self.request.seconds and len(latents.train) < len(images.train):
             self.observe(
                 Notice(

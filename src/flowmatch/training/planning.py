@@ -48,7 +48,7 @@ def make_plan(setup: TrainingSetup, started: float = 0, observe: Observer = igno
         # If loading took most of the budget, an overrun is better than a useless model.
         decoding = seconds_per_picture * workload(1000).pictures
         left = max(started + budget - time.monotonic() - _CLOSING_SECONDS - decoding, budget / 2)
-        searched = min(len(data.train), left / each * batch_size)
+        searched = min(len((setup.latents[1] if setup.latents else data).train), left / each * batch_size)
         steps = max(_MIN_STEPS, (left - _SEARCH_SECONDS_PER_VALUE * searched * math.prod(data.shape)) / each)
         # The leader makes the previews and the report alone, while the others wait.
         looking = workload(steps).cost_in_steps * setup.group.size

@@ -81,7 +81,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
             mask=mask,
             start=round(1 - strength, 2),
             prompt=prompt,
-            guidance=guidance if prompt else None,
+            guidance=guidance if prompt or workspace.model(source).card.autoguided else None,
             seed=seed,
             count=1 if workspace.model(source).card.architecture.is_slow else 4,
         )
