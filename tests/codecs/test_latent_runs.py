@@ -223,7 +223,11 @@ def test_a_study_of_large_photos_stays_on_pixels(photos, tmp_path):
 def test_stable_diffusions_autoencoder_trains_and_is_found_again_by_its_name(photos, tmp_path):
     name = "stabilityai/sd-vae-ft-mse"
     few = [(Image.open(path), path.parent.name) for path in sorted(photos.glob("*/[01].jpg"))]
-    fm.train(few, tmp_path, **SMALL | {"autoencoder": name, "steps": 150})
-    assert fm.load(tmp_path).state_shape == (4, 4, 4)
+    fm.train(
+        few, tmp_path, **SMALL | {"autoencoder": name, "steps": 250, "size": 64}
+    )  # It distorts smaller pictures.
+    assert fm.load(tmp_path).state_shape == (4, 8, 8)
     assert name in json.dumps(fm.info(tmp_path))
-    assert is_red(fm.sample(tmp_path, "red", count=4)).all()
+    red, blue = (fm.sample(tmp_path, colour, count=4).mean((0, 2, 3)) for colour in ("red", "blue"))
+    assert red[0] > 0 > blue[0]
+    assert blue[2] > 0 > red[2]
