@@ -4,6 +4,8 @@ This file imports almost nothing, so that Ctrl-C is handled from the start.
 """
 
 import _thread
+import atexit
+import gc
 import signal
 import sys
 import threading
@@ -21,6 +23,8 @@ class _Terminated(BaseException):
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. Exits with 2 for a user's mistake, 1 for a failure, and 128 + N after signal N."""
     words = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments is None:
+        atexit.register(gc.freeze)  # Or Python ends by searching all of torch's objects for garbage.
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
