@@ -28,7 +28,7 @@ def _judges() -> dict[str, Callable[[Tensor], Tensor]]:
         whole_patches = _resized(images, images.shape[-1] // 14 * 14)
         return dinov2(((whole_patches + 1) / 2 - mean) / deviation).pooler_output
 
-    inception = Inception3(init_weights=False).eval()
+    inception = Inception3(aux_logits=False, init_weights=False).eval()
     folder = hub.download("timm/inception_v3.tv_in1k", kind="model", patterns=_FILES)
     inception.load_state_dict(load_file(folder / "model.safetensors"))
     inception.fc = torch.nn.Identity()

@@ -22,6 +22,7 @@ from flowmatch.runs.log import Log, open_log
 from flowmatch.runs.loop import Consumer, run_steps
 from flowmatch.runs.previews import preview
 from flowmatch.sampling.sampler import Sampler
+from flowmatch.training.recipes import RECIPES
 from flowmatch.training.setup import TrainingSetup
 from flowmatch.training.trainer import Step, Trainer
 from flowmatch.training.workload import LOG_INTERVAL, Workload
@@ -129,7 +130,9 @@ class Run:
 
     def _require_learning(self, step: Step) -> None:
         """A rate that is too high can wreck a model without any number ceasing to be finite."""
-        is_trial = step.number < _FEWEST_JUDGED_STEPS and self.config.request.learning_rate is None
+        request = self.config.request
+        at_default_rate = request.learning_rate == RECIPES[request.recipe].options.get("learning_rate")
+        is_trial = step.number < _FEWEST_JUDGED_STEPS and at_default_rate
         if step.number < self.trainer.schedule.steps or is_trial:
             return
         if (ratio := self._probe(self.trainer.average) / max(self._untrained_loss, 1e-12)) > _DIVERGED_RATIO:
