@@ -47,7 +47,7 @@ def edit(options: Edit) -> Tensor | WrittenEdits:
     )
     if options.source_prompt is not None and not invert:
         raise UserError(f"A source prompt is for editing by inversion. Add {option('invert', True)}.")
-    sweep = [comparable_time(t, min(model.state_shape[1:])) for t in COURSE_STARTS]
+    sweep = [comparable_time(t, min(model.shape[1:])) for t in COURSE_STARTS]
     usual = [0.0] if invert or options.mask is not None else sweep
     starts = usual if options.start is None else number_list(options.start)
     if not (starts and all(0 <= t <= 1 for t in starts)):

@@ -101,7 +101,7 @@ def build(studio: widgets.Studio, tab: gr.Tab) -> None:
 
 
 def _strength(model: Model) -> gr.Slider:
-    usual = round(1 - comparable_time(_USUAL_START_AT_512, min(model.state_shape[1:])), 2)
+    usual = round(1 - comparable_time(_USUAL_START_AT_512, min(model.shape[1:])), 2)
     return gr.Slider(0, 1, usual, step=0.01, label="Strength", info="0 keeps the picture, and 1 ignores it.")
 
 
