@@ -39,7 +39,7 @@ def test_a_new_process_repeats_a_sample_from_the_file_alone(bars_run, tmp_path):
     assert {
         "format": 2,
         "shape": [1, 12, 12],
-        "conditioning": {"kind": "classes", "has_null": True, "names": ["0", "1"]},
+        "conditioning": {"kind": "classes", "has_null": True, "unused_classes": 0, "names": ["0", "1"]},
         "noise_scale": 1,
     }.items() <= header.items()
 
