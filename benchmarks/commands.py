@@ -13,7 +13,9 @@ _JOBS = {
     "info photos": "info('photos')",
     "train mnist-5k --steps 20": "train('mnist-5k', OUT, steps=20)",
     "train photos --steps 20 --size 128": "train('photos', OUT, steps=20, size=128)",
-    "train photos --steps 20 --size 128 --autoencoder none": "train('photos', OUT, steps=20, size=128, autoencoder='none')",
+    "train photos --steps 20 --size 128 --autoencoder none": (
+        "train('photos', OUT, steps=20, size=128, autoencoder='none')"
+    ),
     "sample digits": "sample('digits', out=OUT)",
     "sample digits --count 2000 --steps 8 --animate": (
         "sample('digits', count=2000, steps=8, animate=True, out=OUT)"

@@ -99,7 +99,7 @@ def write_bars(path, **options):
 
 
 def write_photos(folder, count=12):
-    """Smooth pictures of 150 x 140 pixels or so: `count` reddish ones, and as many that are their negatives."""
+    """Smooth pictures of about 150 x 140 pixels: `count` reddish ones, and their negatives."""
     random = np.random.default_rng(0)
     for number in range(count):
         red = random.integers(-40, 40, (4, 4, 3)) + np.array([200, 128, 55])

@@ -185,7 +185,7 @@ def test_inpainting_keeps_the_pixels_outside_the_mask(run):
 
 
 def test_an_illusion_is_made_of_pixels(run):
-    """The colour of a picture that is red is blue once it is negated, and negating latents would not give that."""
+    """A red picture is blue once it is negated, which negating its latents would not ensure."""
     assert is_red(fm.anagram(run, ["red", "blue"], view="negate", count=2, tries=1).images).all()
     assert not is_red(fm.anagram(run, ["blue", "red"], view="negate", count=2, tries=1).images).any()
 

@@ -88,7 +88,7 @@ class CopyFinder:
         mirror: bool,
         crops: Iterable[tuple[np.ndarray, Tensor]] = (),
     ) -> None:
-        """`rows` are sorted. `crops` are batches of cropped views, each with those of the `rows` that it shows."""
+        """`rows` are sorted. Each of `crops` is some of them, and a cropped view of each."""
         self._training, self._rows, self._mirror = training, rows, mirror
         self._thumbnails = torch.cat([_thumbnails(batch).half() for batch in _in_batches(training, rows)])
         self._crops = [(torch.from_numpy(rows.searchsorted(of)), _thumbnails(images)) for of, images in crops]

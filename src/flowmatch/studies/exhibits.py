@@ -140,7 +140,7 @@ def _caption(title: str, results: Results) -> str:
 
 
 def _shown(estimate: Estimate | None, style: str) -> str:
-    """An interval keeps two digits, and its mean stops at the same place. `style` is for a mean without one."""
+    """An interval keeps two digits, and its mean as many places. `style` is for a mean without one."""
     if estimate is None:
         return ""
     if not estimate.margin:

@@ -41,7 +41,8 @@ def recommend(results: Results, prepared: Sequence[Prepared], minutes: float) ->
         evidence = f"'{name}' beat '{baseline}' by {amount.format(abs(gaps[chosen].mean))}"
     elif gaps:
         closest, gap = next(iter(gaps.items()))
-        evidence = f"Nothing clearly beat '{name}'; the best other, '{closest[0]}', differed by {amount.format(gap.mean)}"
+        difference = amount.format(gap.mean)
+        evidence = f"Nothing clearly beat '{name}'; the best other, '{closest[0]}', differed by {difference}"
     else:
         evidence = f"'{name}' ranked first, with no reference to compare it with,"
     evidence += (
