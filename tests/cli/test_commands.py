@@ -73,7 +73,7 @@ def test_each_interface_spells_an_option_its_own_way(capsys, tmp_path):
         ("train mnist-5k --out OUT --parameterization eps", "noise"),
         ("train mnist-5k --out OUT --network resnet", "compact"),
         ("train mnist-5k --out OUT --device tpu", "cpu"),
-        ("train mnist-5k --out OUT --from digits --parameters 1M", "--from keeps"),
+        ("train mnist-5k --out OUT --from digits --parameters 1M --steps 2", "--from keeps"),
         ("train mnist-5k --out OUT --from digits --parameterization clean", "--from keeps"),
         ("sample runs/typo --out OUT", "runs/typo"),
         ("sample digits --out OUT --prompt seven", "seven"),
