@@ -24,7 +24,7 @@ def recommend(results: Results, prepared: Sequence[Prepared], minutes: float) ->
     is_psnr = by == results.mean_psnr
     if not ranking:
         return None
-    gaps = {point: gap for point, _ in ranking if (gap := results.difference(point, results.ranked_by))}
+    gaps = {point: gap for point, _ in ranking if (gap := results.difference(point, by))}
     chance = _ONE_SEED_DECIBELS if is_psnr else _ONE_SEED_SHARE * abs(ranking[0][1].mean)
     clear = [
         point
@@ -50,8 +50,6 @@ def recommend(results: Results, prepared: Sequence[Prepared], minutes: float) ->
         f"of {setting.asked.minutes:g} min each, on one core or GPU. Short runs favour small networks"
     )
     evidence += ", and PSNR does not measure how samples look." if is_psnr else f".{results.disagreement}"
-    request = Request.checked(
-        dict(setting.asked)
-        | {"minutes": minutes, "autoencoder": "none" if are_large_photos(setting.setup.data, 8) else None}
-    )
+    autoencoder = "none" if are_large_photos(setting.setup.data) else None  # The study ran on pixels.
+    request = Request.checked(dict(setting.asked) | {"minutes": minutes, "autoencoder": autoencoder})
     return Recommendation(request.command(setting.first.data, {"out": "runs/chosen"}), evidence)

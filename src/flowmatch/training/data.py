@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from flowmatch.codecs.autoencoders import BUNDLED_STRIDE
 from flowmatch.core.errors import UserError, option
 from flowmatch.core.events import Observer, ignore
 from flowmatch.data import Data, Fit, ImageSet, PixelFormat, open_data, parse_size
@@ -82,9 +83,9 @@ def photo_side(seconds: float | None, device: torch.device) -> int:
     return next((side for side, below in [(32, 3), (48, 10), (64, 120), (128, 2400)] if minutes < below), 256)
 
 
-def are_large_photos(images: ImageSet, stride: int) -> bool:
-    """Whether they suit an autoencoder of photos. Rounding to its `stride` may have taken a little off."""
-    channels, height, width = images.shape
+def are_large_photos(images: ImageSet) -> bool:
+    """Whether they suit the bundled autoencoder. Rounding to its stride may have taken a little off."""
+    (channels, height, width), stride = images.shape, BUNDLED_STRIDE
     fits = height % stride == width % stride == 0 and height * width >= (_LARGE_SIDE - stride) ** 2
     return fits and channels == images.own_channels == 3 and not images.pixel_format.deep
 

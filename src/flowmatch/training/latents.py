@@ -80,7 +80,7 @@ class AutoencoderChoice:
         self, images: ImageSet, views: int | None, group: ProcessGroup
     ) -> tuple[Latents, ImageSet] | None:
         """The codec and the latents of so many `views`, or of as many as suit; None for a run on pixels."""
-        if not (self.autoencoder or (self.if_it_suits and are_large_photos(images, BUNDLED_STRIDE))):
+        if not (self.autoencoder or (self.if_it_suits and are_large_photos(images))):
             return None
         autoencoder, mirror = self.autoencoder or open_autoencoder(BUNDLED, self.device), self.request.mirror
         channels, height, width = images.shape
